@@ -1,0 +1,42 @@
+# `make INSTALLER=` builds the environment with venv and pip even where conda is installed.
+INSTALLER ?= $(shell command -v micromamba || command -v mamba || command -v conda)
+PYTHON ?= python3
+BIN := .venv/bin
+READY := .venv/.ready
+
+.PHONY: study test quick lint env lab notebooks
+
+study: env
+	$(BIN)/easyfirst run quick-elbow
+	$(BIN)/easyfirst run quick
+
+test: lint
+	$(BIN)/pytest -n 2 --dist loadscope --nbval notebooks tests
+
+quick: lint
+	$(BIN)/pytest -n 2 -m "not slow"
+
+lint: env
+	$(BIN)/ruff check .
+	$(BIN)/ruff format --check .
+	$(BIN)/mypy
+
+lab: env
+	PATH="$(CURDIR)/$(BIN):$$PATH" jupyter lab notebooks/00_start_here.ipynb
+
+# Rewrites the committed outputs, from an empty store. ONLY=notebooks/03_controls.ipynb picks one.
+ONLY ?= notebooks/*.ipynb
+notebooks: env
+	scratch=$$(mktemp -d) && trap 'rm -r "$$scratch"' EXIT && \
+	PATH="$(CURDIR)/$(BIN):$$PATH" EASYFIRST_OUTPUTS="$$scratch" \
+	jupyter nbconvert --execute --inplace --ExecutePreprocessor.record_timing=False $(ONLY)
+
+env: $(READY)
+
+$(READY): environment.yml pyproject.toml
+	@if [ -e $@ ] && [ environment.yml -nt $@ ] || [ ! -x $(BIN)/pip ]; then \
+	  echo "Building the environment in .venv with $(or $(notdir $(INSTALLER)),venv)"; rm -rf .venv; \
+	  $(if $(INSTALLER),"$(INSTALLER)" env create --yes --prefix "$(CURDIR)/.venv" --file environment.yml,$(PYTHON) -m venv .venv); \
+	fi
+	$(BIN)/python -m pip install --editable ".[dev]"
+	touch $@

@@ -1,0 +1,18 @@
+"""Curriculum learning for medical images: the machinery behind the notebooks."""
+
+from importlib import import_module
+from typing import TYPE_CHECKING, Any
+
+if TYPE_CHECKING:
+    from easyfirst.stage import Stage
+    from easyfirst.study import Study
+
+__all__ = ["Stage", "Study"]
+__version__ = "0.1.0"
+
+
+def __getattr__(name: str) -> Any:
+    # Imported on first use, so that `easyfirst --help` does not wait for pandas.
+    if name in __all__:
+        return getattr(import_module(f"easyfirst.{name.lower()}"), name)
+    raise AttributeError(f"module 'easyfirst' has no attribute {name!r}")

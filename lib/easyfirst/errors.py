@@ -1,0 +1,38 @@
+"""Errors that a user can act on. The command prints them without a traceback."""
+
+from collections.abc import Iterable, Sequence
+from difflib import get_close_matches
+
+PROBLEMS_SHOWN = 200
+
+
+class UserError(ValueError):
+    """One or more problems with what the user gave, each saying what to do."""
+
+    def __init__(self, *problems: str) -> None:
+        self.problems = problems
+        lines = list(problems[:PROBLEMS_SHOWN])
+        if len(problems) > 1:
+            lines = [f"{len(problems)} problems:", *(f"- {line}" for line in lines)]
+        if len(problems) > PROBLEMS_SHOWN:
+            lines.append(f"... and {len(problems) - PROBLEMS_SHOWN} more.")
+        super().__init__("\n".join(lines))
+
+
+class ModelError(UserError):
+    """The model cannot be built. No seed can succeed, so a sweep stops at once."""
+
+
+class NotTrainedError(UserError):
+    """A result was asked for that no stage has produced."""
+
+
+def suggest(word: str, known: Iterable[str], cutoff: float = 0.5) -> str:
+    nearest = get_close_matches(word, list(known), n=1, cutoff=cutoff)
+    return f" Did you mean '{nearest[0]}'?" if nearest else ""
+
+
+def some(names: Sequence[object], most: int = 8) -> str:
+    """The first few names, and a count of the rest."""
+    rest = f" and {len(names) - most} more" if len(names) > most else ""
+    return ", ".join(map(str, names[:most])) + rest

@@ -1,0 +1,184 @@
+"""The keys of a study file, their defaults and their bounds. docs/study-file.md explains each."""
+
+import os
+from pathlib import Path
+from typing import Annotated, Literal, Self
+
+from pydantic import AfterValidator, BaseModel, ConfigDict, Field, ValidationInfo, model_validator
+
+
+def _anchored(path: Path, info: ValidationInfo) -> Path:
+    return Path(os.path.normpath((info.context or Path.cwd()) / path.expanduser()))
+
+
+Location = Annotated[Path, AfterValidator(_anchored)]
+Count = Annotated[int, Field(ge=1)]
+Share = Annotated[float, Field(gt=0, le=1)]
+Pace = Literal["root", "linear", "quadratic", "exponential", "logarithmic", "step"]
+
+
+class Section(BaseModel):
+    model_config = ConfigDict(extra="forbid", frozen=True, allow_inf_nan=False)
+
+
+class Data(Section):
+    recipe: Literal["lidc", "fracatlas", "simulated-elbow"] | None = None
+    source: Location | None = None
+    sample: Annotated[int, Field(ge=50, le=100_000)] | None = None
+
+    table: Location | None = None
+    sheet: str | None = None
+    encoding: str = "utf-8-sig"
+    images: Location | None = None
+    obtain: str = ""
+
+    image: str | None = None
+    votes: list[str] | None = None
+    annotator: str | None = None
+    vote: str | None = None
+    counts: dict[str, str | None] | None = None
+    total: Count | None = None
+    label: str | None = None
+    group: str | None = None
+    split: str | None = None
+    difficulty: str | dict[str, float] | None = None
+    reference: str | None = None
+
+    classes: list[str] | None = None
+    abstain: list[str] = ["unsure"]
+    missing: list[str] = []
+    positive: str | None = None
+    normal: str | None = None
+    thresholds: list[Share] | None = None
+    test: Annotated[float, Field(gt=0, lt=1)] = 0.3
+    validation: Annotated[float, Field(ge=0, lt=1)] = 0.15
+
+    crop: Share | None = None
+    window: tuple[float, float] | None = None
+
+    about: str = ""
+    simulated: bool = False
+    slots: bool = False
+
+    @model_validator(mode="after")
+    def _names_its_inputs(self) -> Self:
+        if self.window and self.window[0] >= self.window[1]:
+            raise ValueError("`window` is [low, high], with low below high")
+        if self.recipe:
+            return self
+        if absent := [key for key in ("table", "images", "image") if getattr(self, key) is None]:
+            raise ValueError(f"give {', '.join(f'`{key}`' for key in absent)}, or a `recipe`")
+        if bool(self.annotator) != bool(self.vote):
+            raise ValueError("a long table needs both `annotator` and `vote`")
+        shapes = sum(map(bool, (self.votes, self.vote, self.counts)))
+        if shapes > 1 or not (shapes or self.label):
+            raise ValueError(
+                "give one of `votes`, `annotator` with `vote`, or `counts`; or `label` alone"
+            )
+        if list((self.counts or {}).values()).count(None) != bool(self.total) and (
+            None in (self.counts or {}).values() or not self.counts
+        ):
+            raise ValueError("one class in `counts` may lack a column, and it needs `total`")
+        return self
+
+
+class Network(Section):
+    name: str = "resnet18"
+    width: Annotated[float, Field(ge=1 / 32, le=4)] = 1.0
+    pretrained: Annotated[bool | Location, Field(union_mode="left_to_right")] = False
+
+    @model_validator(mode="after")
+    def _weights_fit(self) -> Self:
+        if self.pretrained and self.width != 1:
+            raise ValueError("pretrained weights exist only for `width: 1`")
+        return self
+
+
+class Model(Network):
+    size: Annotated[int, Field(ge=8, le=2048)] = 224
+
+
+class Training(Section):
+    epochs: Annotated[int, Field(ge=1, le=10_000)] = 15
+    batch_size: Annotated[int, Field(ge=2)] = 32
+    learning_rate: Annotated[float, Field(gt=0)] = 1e-3
+    decay: Share = 0.91
+    weight_decay: Annotated[float, Field(ge=0)] = 1e-4
+    augment: Literal["histology", "radiograph", "flips", "none"] = "histology"
+    precision: Literal["mixed", "full"] = "mixed"
+
+
+class Proxies(Section):
+    teacher: Network | None = Network(name="resnet18.a1_in1k", pretrained=True)
+    seeds: Count | None = None
+
+
+class Vog(Section):
+    checkpoints: list[Count] | None = None
+    until: Count | None = None
+    classes: list[str] | None = None
+    parts: Count = 4
+
+
+class Pacing(Section):
+    functions: list[Pace] = ["linear"]
+    start: Share = 0.2
+    until: Share = 0.8
+
+
+class Hardware(Section):
+    threads: Count = 1
+    workers_per_gpu: Count = 1
+    cuda_graphs: bool = False
+
+
+class Slurm(Section):
+    partition: str | None = None
+    account: str | None = None
+    minutes: Count = 240
+    gpus: Annotated[int, Field(ge=0)] = 1
+    cpus: Count = 1
+    memory_gb: Count = 16
+    seeds_per_job: Count = 1
+
+
+class Settings(Section):
+    name: Annotated[str, Field(pattern=r"^[^/\\]*[^/\\.][^/\\]*$")] = "study"
+    data: Data
+    model: Model = Model()
+    training: Training = Training()
+    seeds: Annotated[int, Field(ge=1, le=1000)] = 5
+    notebooks: Annotated[list[str], Field(min_length=1)] = [
+        "01_data_stats",
+        "02_agreement_curriculum",
+        "03_controls",
+        "06_pathologist_kappa",
+        "09_verdict",
+    ]
+    private: bool = False
+    margin: Annotated[float, Field(gt=0, lt=0.5)] = 0.01
+    proxies: Proxies = Proxies()
+    vog: Vog = Vog()
+    pacing: Pacing = Pacing()
+    hardware: Hardware = Hardware()
+    slurm: Slurm = Slurm()
+
+    @model_validator(mode="after")
+    def _checkpoints_exist(self) -> Self:
+        if any(epoch > self.training.epochs for epoch in self.vog.checkpoints or []):
+            raise ValueError("`vog.checkpoints` names an epoch past `training.epochs`")
+        return self
+
+    @property
+    def checkpoints(self) -> list[int]:
+        """The baseline's epochs that VoG reads: 26, 28 and 30 of 30, scaled and kept apart."""
+        if self.vog.checkpoints is not None:
+            return sorted(set(self.vog.checkpoints))
+        last = self.training.epochs
+        gap = max(1, round(last / 15))
+        return [epoch for epoch in (last - 2 * gap, last - gap, last) if epoch >= 1]
+
+    @property
+    def reorder_until(self) -> int:
+        """Zhou et al.'s L: 16 of 30 epochs, scaled."""
+        return self.vog.until or max(1, round(self.training.epochs * 16 / 30))
