@@ -1,0 +1,1 @@
+"""From a label table and a folder of images to a cohort."""

@@ -1,0 +1,101 @@
+"""The cohort: every image's pixels, label, agreement, level and split."""
+
+from dataclasses import dataclass, replace
+from functools import cached_property
+
+import numpy as np
+import pandas as pd
+
+from easyfirst.data.decode import Preparation
+from easyfirst.data.levels import level_names
+from easyfirst.data.readings import fold, natural
+from easyfirst.errors import UserError, some
+from easyfirst.files import digest
+from easyfirst.settings import Data
+
+
+@dataclass(eq=False, repr=False)
+class Cohort:
+    """Row i of `table`, `counts`, `votes` and `pixels` is one image."""
+
+    data: Data
+    table: pd.DataFrame
+    classes: list[str]  # of two, the second is the positive one
+    counts: pd.DataFrame  # votes for each answer; the classes come first
+    votes: pd.DataFrame | None  # each reader's answer, where readers are known
+    pixels: np.ndarray
+    pixel_digest: str
+    preparation: Preparation
+    left_out: dict[str, list[str]]
+    notes: list[str]
+    task: str = "label"
+
+    def __repr__(self) -> str:
+        return f"Cohort({len(self.table)} images, {len(self.classes)} classes)"
+
+    def part(self, split: str) -> pd.DataFrame:
+        return self.table[self.table.split == split]
+
+    @property
+    def train(self) -> pd.DataFrame:
+        return self.part("train")
+
+    @property
+    def validation(self) -> pd.DataFrame:
+        return self.part("validation")
+
+    @property
+    def test(self) -> pd.DataFrame:
+        return self.part("test")
+
+    @property
+    def levels(self) -> list[int]:
+        """The levels that have training images, easiest first."""
+        return sorted(map(int, self.train.level.unique()))
+
+    @property
+    def level_names(self) -> dict[int, str]:
+        return level_names(int(self.table.level.max()))
+
+    @property
+    def has_votes(self) -> bool:
+        return bool(self.table.agreement.notna().any())
+
+    @property
+    def has_difficulty(self) -> bool:
+        return bool(self.train.difficulty.nunique() > 1)
+
+    @cached_property
+    def digest(self) -> str:
+        """All of the data that training can see. The test labels are not part of it."""
+        seen = self.table.target.where(self.table.split != "test", -1).tolist()
+        return digest(self.pixel_digest, self.table.split.tolist(), seen, len(self.classes))
+
+    @cached_property
+    def moments(self) -> tuple[list[float], list[float]]:
+        """The training images' mean and SD in each channel, on a scale from 0 to 1."""
+        histogram = np.zeros((self.preparation.channels, 256))
+        for row in self.train.index:
+            histogram += [np.bincount(plane.ravel(), minlength=256) for plane in self.pixels[row]]
+        shares, values = histogram / histogram.sum(axis=1, keepdims=True), np.arange(256) / 255
+        mean = shares @ values
+        return mean.tolist(), np.sqrt(np.maximum(shares @ values**2 - mean**2, 1e-6)).tolist()
+
+    def by_subtype(self, keep: list[str] | None = None) -> "Cohort | None":
+        """The same images labelled by the classes that `data.normal` merged, if it merged any."""
+        subtypes = {fold(name): name for name in self.table.subtype.unique()}
+        if len(subtypes) == len(self.classes):
+            return None
+        if absent := [name for name in keep or [] if fold(name) not in subtypes]:
+            raise UserError(
+                f"`vog.classes`: {some(absent)} is not among {some([*subtypes.values()])}."
+            )
+        others = {subtypes[name] for name in map(fold, keep or subtypes)} - {self.classes[0]}
+        classes = [self.classes[0], *sorted(others, key=natural)]
+        target = self.table.subtype.map({name: at for at, name in enumerate(classes)})
+        table = self.table.assign(
+            label=self.table.subtype,
+            target=target.fillna(-1).astype(int),
+            split=self.table.split.where(target.notna(), "unused"),
+        )
+        return replace(self, table=table, classes=classes, task="subtype")

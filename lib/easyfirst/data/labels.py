@@ -1,0 +1,184 @@
+"""Settles the classes and each image's label from its votes."""
+
+from collections import Counter, defaultdict
+from dataclasses import dataclass
+
+import pandas as pd
+
+from easyfirst.data.readings import Reading, Readings, fold, natural, number, usual_spellings
+from easyfirst.errors import some, suggest
+
+MAX_CLASSES = 1000
+LOOKS_MISSING = {"na", "n/a", "nan", "null", "#n/a", "-"}
+TIED = "tied votes and no reference label"
+
+
+@dataclass
+class Labels:
+    table: pd.DataFrame  # a row an image that has a label, in order of name
+    classes: list[str]
+    counts: pd.DataFrame  # images by answers, classes first
+    votes: pd.DataFrame | None  # images by readers, where the table says who voted
+    left_out: dict[str, list[str]]
+    notes: list[str]
+
+
+def settle(readings: Readings, problems: list[str]) -> Labels:
+    data, spelling = readings.data, dict(readings.answers)
+    everything = sorted(readings.by_image.items(), key=lambda item: (item[1].image, item[0]))
+    allowed = _allowed_answers(readings, problems)
+    left_out, chosen = defaultdict(list), {}
+    for file, reading in everything:
+        label, reason = _label(reading, allowed)
+        if label is None:
+            left_out[reason].append(reading.image)
+        else:
+            chosen[file] = label
+    kept = [readings.by_image[file] for file in chosen]
+    subtypes = sorted(set(chosen.values()), key=natural)
+
+    def known(key: str, name: str, among: list[str]) -> str | None:
+        if fold(name) in among:
+            return fold(name)
+        names = [spelling[answer] for answer in among]
+        problems.append(f"`data.{key}`: '{name}' is not among {some(names)}.{suggest(name, names)}")
+        return None
+
+    merged: dict[str, str] = {}
+    if data.normal and len(subtypes) > 2 and (normal := known("normal", data.normal, subtypes)):
+        positive = data.positive or "abnormal"
+        spelling[fold(positive)] = positive
+        merged = {subtype: fold(positive) for subtype in allowed if subtype != normal}
+    classes = sorted({merged.get(name, name) for name in subtypes}, key=natural)
+    if merged:
+        classes.sort(key=fold(data.normal or "").__ne__)
+    elif data.positive and len(classes) > 1 and (last := known("positive", data.positive, classes)):
+        classes.sort(key=lambda name: len(subtypes) == 2 and name == last)
+    elif data.normal and len(classes) > 1 and (first := known("normal", data.normal, classes)):
+        classes.sort(key=lambda name: name != first)
+
+    notes = _review_answers(readings, subtypes, merged, len(left_out.get(TIED, [])), problems)
+
+    def name(answer: str) -> str:
+        return spelling[merged.get(answer, answer)]
+
+    tallies = []
+    for reading in kept:
+        tallies.append(tally := Counter[str]())
+        for answer, count in reading.counts.items():
+            tally[name(answer)] += count
+    names = [spelling[answer] for answer in classes]
+    others = sorted({answer for tally in tallies for answer in tally} - set(names), key=natural)
+    ballots = [{who: name(vote) for who, (vote, _) in each.ballots.items()} for each in kept]
+    votes = pd.DataFrame(ballots, dtype=object)
+    votes = votes[sorted(votes.columns, key=natural)].rename(columns=readings.readers)
+    table = pd.DataFrame(
+        {
+            "image": [reading.image for reading in kept],
+            "file": list(chosen),
+            "row": [reading.row for reading in kept],
+            "label": [name(label) for label in chosen.values()],
+            "subtype": [spelling[label] for label in chosen.values()],
+            "group": _groups(readings, kept, notes),
+            "split": [reading.fact("split", "") for reading in kept],
+            "difficulty": _difficulty(readings, kept, list(chosen.values()), problems),
+            "reference": _reference(readings, kept, problems),
+        }
+    )
+    counts = pd.DataFrame(tallies, table.index, [*names, *others]).fillna(0).astype(int)
+    return Labels(table, names, counts, votes if votes.shape[1] else None, dict(left_out), notes)
+
+
+def _allowed_answers(readings: Readings, problems: list[str]) -> set[str]:
+    data = readings.data
+    if data.classes:
+        for name in data.classes:
+            if fold(name) not in readings.answers:
+                hint = suggest(name, readings.answers.values())
+                problems.append(f"`data.classes`: '{name}' is nowhere in {readings.file}.{hint}")
+        return set(map(fold, data.classes))
+    return set(readings.answers) - set(map(fold, data.abstain))
+
+
+def _label(reading: Reading, allowed: set[str]) -> tuple[str | None, str]:
+    """The image's label, or why it has none."""
+    if reference := reading.fact("label"):
+        return (reference, "") if reference in allowed else (None, "a label that is not a class")
+    ranked = [pair for pair in reading.counts.most_common() if pair[0] in allowed]
+    if not ranked:
+        return None, "no label and no vote for a class"
+    if len(ranked) > 1 and ranked[0][1] == ranked[1][1]:
+        return None, TIED
+    return ranked[0][0], ""
+
+
+def _review_answers(
+    readings: Readings, classes: list[str], merged: dict[str, str], ties: int, problems: list[str]
+) -> list[str]:
+    data, file, notes = readings.data, readings.file, []
+    everything = readings.by_image.values()
+    if len(classes) < 2:
+        found = some([readings.answers[name] for name in classes]) or "none"
+        problems.append(f"{file}: a study needs two classes or more, and the labels give {found}.")
+    elif len(readings.answers) > MAX_CLASSES:
+        problems.append(f"{file} is over the limit of {MAX_CLASSES:,} different answers.")
+    if ties and not data.label and max(each.counts.total() for each in everything) == 2:
+        problems.append(
+            f"{file}: with two readers each disagreement is a tie, so {ties} images, all the hard"
+            " ones, have no label. Add a column with a reference label and name it in `data.label`."
+        )
+    declared = set(map(fold, [*(data.classes or []), *data.abstain]))
+    cast = Counter[str]()
+    for reading in everything:
+        cast.update(reading.counts)
+    for answer in sorted(set(classes) | set(cast), key=natural):
+        spelt = readings.answers[answer]
+        if answer in LOOKS_MISSING - declared:
+            advice = "If it marks a missing vote, list it in `data.missing`"
+            if answer in classes:
+                notes.append(f"'{spelt}' is read as a class. {advice}.")
+            else:
+                row = next(each.row for each in everything if answer in each.counts)
+                problems.append(f"{file}, row {row}: '{spelt}'. {advice}; else in `data.abstain`.")
+        elif answer not in classes and answer not in merged:
+            notes.append(
+                f"'{spelt}' gets {cast[answer]} of the votes but is never a label, so it is not a"
+                " class. Its votes count as cast, against agreement."
+            )
+    return notes
+
+
+def _groups(readings: Readings, kept: list[Reading], notes: list[str]) -> list[str]:
+    # Two spellings of one patient would let that patient into two splits.
+    spelling = usual_spellings(reading.fact("group", "") for reading in kept)
+    groups = [spelling.get(fold(reading.fact("group", "")), "") for reading in kept]
+    if readings.data.group and (blank := groups.count("")):
+        notes.append(f"{blank} images have a blank group. Each is taken as a patient of its own.")
+    return groups
+
+
+def _difficulty(
+    readings: Readings, kept: list[Reading], subtypes: list[str], problems: list[str]
+) -> list[float]:
+    by_class = readings.data.difficulty
+    if not isinstance(by_class, dict):
+        return [reading.fact("difficulty", float("nan")) for reading in kept]
+    scores = {fold(name): score for name, score in by_class.items()}
+    if absent := sorted(set(subtypes) - set(scores)):
+        problems.append(f"`data.difficulty` has no score for {some(absent)}. Give every class one.")
+    return [scores.get(subtype, float("nan")) for subtype in subtypes]
+
+
+def _reference(readings: Readings, kept: list[Reading], problems: list[str]) -> list[object]:
+    """The no-learning reference: all numbers, or all categories."""
+    texts = [reading.fact("reference") for reading in kept]
+    numbers = [number(text) if text else None for text in texts]
+    if all(value is None for value in numbers) and not any(t and t[0].isdigit() for t in texts):
+        return texts
+    for reading, text, value in zip(kept, texts, numbers, strict=True):
+        if text and value is None:
+            problems.append(
+                f"{readings.file}, row {reading.facts['reference'][1]}: '{text}' in"
+                f" '{readings.data.reference}' is not a plain number. Correct or blank it."
+            )
+    return list(numbers)

@@ -1,0 +1,50 @@
+"""Cuts agreement, or any other measure of ease, into levels. Level 1 is the easiest."""
+
+from collections.abc import Sequence
+
+import numpy as np
+
+MOST_LEVELS = 4
+NAMES = {
+    1: ["all"],
+    2: ["easy", "hard"],
+    3: ["easy", "medium", "hard"],
+    4: ["very easy", "easy", "hard", "very hard"],
+}
+
+
+def assign_levels(
+    ease: np.ndarray, fit: np.ndarray | None = None, thresholds: Sequence[float] | None = None
+) -> np.ndarray:
+    """Each image's level. An image of unknown ease (NaN) joins the last.
+
+    Up to four distinct values are a level each. More are cut into four levels of similar size,
+    counting only the rows in `fit`, so that the test set has no say in the stages.
+    `thresholds` are instead the least ease of each level but the last.
+    """
+    ease = np.round(np.asarray(ease, dtype=float), 9)
+    known = ~np.isnan(ease)
+    if thresholds:
+        floors = np.round(thresholds, 9)
+    else:
+        many = len(np.unique(ease[known])) > MOST_LEVELS
+        floors = _even_floors(ease[known & fit] if many and fit is not None else ease[known])
+    raw = (ease[known, None] < floors).sum(axis=1)
+    levels = np.unique(raw, return_inverse=True)[1] + 1  # no level is left empty
+    result = np.full(len(ease), levels.max(initial=1))
+    result[known] = levels
+    return result
+
+
+def _even_floors(ease: np.ndarray) -> np.ndarray:
+    values, sizes = (part[::-1] for part in np.unique(ease, return_counts=True))
+    floors, start = [], 0
+    for left in range(min(MOST_LEVELS, len(values)), 1, -1):
+        taken = np.cumsum(sizes[start : len(values) - left + 1])  # leave a value for each level
+        start += int(np.abs(taken - sizes[start:].sum() / left).argmin()) + 1
+        floors.append(values[start - 1])
+    return np.array(floors)
+
+
+def level_names(count: int) -> dict[int, str]:
+    return dict(enumerate(NAMES.get(count) or [f"level {k + 1}" for k in range(count)], 1))

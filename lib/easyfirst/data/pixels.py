@@ -1,0 +1,93 @@
+"""Decodes a study's images once, into a cached array that every worker maps."""
+
+import hashlib
+import json
+from collections.abc import Callable, Iterator, Sequence
+from concurrent.futures import ThreadPoolExecutor
+from dataclasses import asdict, dataclass
+from pathlib import Path
+from typing import Any, TypeVar
+
+import numpy as np
+from filelock import FileLock
+
+from easyfirst.data.decode import Preparation, decode, fit
+from easyfirst.data.library import Library
+from easyfirst.files import cache_folder, digest, read_json, replacing, write
+from easyfirst.settings import Data
+
+REVISION = 1  # raise it when a file would decode to other pixels
+THREADS = 2  # each holds one whole decoded image, which bounds the memory
+
+T = TypeVar("T")
+
+
+@dataclass
+class Pixels:
+    array: np.ndarray  # (N, C, H, W), uint8, read-only
+    hashes: list[str]
+    preparation: Preparation
+
+
+def each_image(
+    library: Library, files: Sequence[str], use: Callable[[np.ndarray], T]
+) -> Iterator[T | Exception]:
+    """`use` applied to each file's pixels in turn, or the reason that it could not be."""
+
+    def attempt(file: str) -> T | Exception:
+        try:
+            return use(decode(library.read(file)))
+        except Exception as error:  # decoders raise many types, and all mean "not this file"
+            return ValueError(str(error))  # without its traceback, which holds the pixels
+
+    with ThreadPoolExecutor(THREADS) as pool:
+        for start in range(0, len(files), 64):
+            yield from pool.map(attempt, files[start : start + 64])
+
+
+def prepare(library: Library, files: list[str], data: Data, size: int) -> Pixels | dict[str, str]:
+    """The files' pixels or, if any is unreadable, the reason for each that is."""
+    key = digest(REVISION, library.stamps(files), size, data.crop, data.window)
+    path = cache_folder() / f"pixels-{key}.u8"
+    with FileLock(path.with_suffix(".lock")):
+        if cached := _open(path):
+            return cached
+        surveys = list(each_image(library, files, _survey))
+        pairs = zip(files, surveys, strict=True)
+        if broken := {file: str(found) for file, found in pairs if isinstance(found, Exception)}:
+            return broken
+        how = _preparation(surveys, data, size)
+        hashes = []
+        with replacing(path) as output:
+            for square in each_image(library, files, lambda pixels: fit(pixels, how).tobytes()):
+                if isinstance(square, Exception):
+                    raise square
+                output.write(square)
+                hashes.append(hashlib.sha256(square).hexdigest()[:24])
+        write(path.with_suffix(".json"), json.dumps({"hashes": hashes, **asdict(how)}))
+        written = _open(path)
+        assert written is not None
+        return written
+
+
+def _survey(pixels: np.ndarray) -> tuple[int, tuple[float, float] | None]:
+    deep = pixels.dtype != np.uint8
+    return pixels.shape[2], (float(pixels.min()), float(pixels.max())) if deep else None
+
+
+def _preparation(surveys: list[Any], data: Data, size: int) -> Preparation:
+    window = data.window
+    if not window and (ranges := [found for _, found in surveys if found]):
+        low, high = min(low for low, _ in ranges), max(high for _, high in ranges)
+        window = (low, high if high > low else low + 1)
+    return Preparation(size, data.crop, max(channels for channels, _ in surveys), window)
+
+
+def _open(path: Path) -> Pixels | None:
+    if not (facts := read_json(path.with_suffix(".json"))) or not path.exists():
+        return None
+    hashes, how = facts.pop("hashes"), Preparation(**facts)
+    shape = (len(hashes), how.channels, how.size, how.size)
+    if path.stat().st_size != np.prod(shape):
+        return None
+    return Pixels(np.asarray(np.memmap(path, np.uint8, "r", shape=shape)), hashes, how)

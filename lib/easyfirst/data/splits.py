@@ -1,0 +1,84 @@
+"""Makes and checks the split into training, validation and test images."""
+
+from collections.abc import Sequence
+
+import numpy as np
+import pandas as pd
+
+from easyfirst.errors import some
+from easyfirst.files import digest
+from easyfirst.settings import Data
+
+
+def linked(*keys: Sequence[str]) -> np.ndarray:
+    """For each row, the first row that it is tied to by sharing any key, directly or in a chain."""
+    leader = np.arange(len(keys[0]))
+    codes = [pd.factorize(np.asarray(key, dtype=object))[0] for key in keys]
+    while True:
+        before = leader
+        for code in codes:
+            leader = pd.Series(leader).groupby(code).transform("min").to_numpy()
+        if (leader == before).all():
+            return leader
+
+
+def make_split(table: pd.DataFrame, twins: Sequence[str], data: Data) -> pd.Series:
+    """The table's split, completed. Rows with equal `twins` have identical pixels."""
+    # A unit's name comes from its images, never its rows, so reordering the table changes nothing.
+    units = pd.Series(table.group.to_numpy()[linked(table.group, twins)], table.index)
+    split = table.split.copy()
+    if not data.split:
+        split[:] = "train"
+        split[_hold_out(units, table.subtype, data.test, "test")] = "test"
+    if data.validation and not (split == "validation").any():
+        pool = split == "train"
+        held = _hold_out(units[pool], table.subtype[pool], data.validation, "validation")
+        split[held[held].index] = "validation"
+    return split
+
+
+def _hold_out(units: pd.Series, labels: pd.Series, share: float, salt: str) -> pd.Series:
+    """Marks `share` of the units. Each counts toward the rarest class that it holds."""
+    pairs = pd.DataFrame({"unit": units, "label": labels}).drop_duplicates()
+    pairs["spread"] = pairs.groupby("label").unit.transform("size")
+    rarest = pairs.sort_values(["spread", "label"]).drop_duplicates("unit")
+    held: list[str] = []
+    for _, members in rarest.groupby("label").unit:
+        count = min(max(1, round(share * len(members))), len(members) - 1)
+        held += sorted(members, key=lambda unit: digest(salt, unit))[:count]
+    return units.isin(held)
+
+
+def split_problems(table: pd.DataFrame, twins: Sequence[str], data: Data) -> list[str]:
+    assert data.table is not None
+    file, problems = data.table.name, []
+    for row in table.row[table.split == ""]:
+        problems.append(f"{file}, row {row}: the split is blank. Fill it in, or drop `data.split`.")
+    table = table.assign(twin=list(twins))[table.split != ""]
+    for key in ("group", "twin"):
+        straddling = table[table.groupby(key).split.transform("nunique") > 1]
+        for name, rows in straddling.groupby(key):
+            who = (
+                f"'{name}' is"
+                if key == "group"
+                else f"{some(list(rows.image))} have identical pixels and are"
+            )
+            problems.append(
+                f"{file}, rows {some(sorted(rows.row))}: {who} in"
+                f" {' and '.join(sorted(set(rows.split)))}. Move them all to one split."
+            )
+    classes = set(table.label)
+    if len(classes) < 2:
+        return problems
+    if absent := sorted(classes - set(table.label[table.split == "train"])):
+        problems.append(f"{file}: no training image is {some(absent)}. Change the split or labels.")
+    advice = {
+        "test": "Add patients of the rarer class, or give a split of your own in `data.split`.",
+        "validation": "Add patients of the rarer class, or set `data.validation: 0`.",
+    }
+    for part, fix in advice.items():
+        found = set(table.label[table.split == part])
+        if len(found) < 2 and (part == "test" or found or data.validation):
+            holds = f"only one class, {found.pop()}" if found else "no images"
+            problems.append(f"{file}: the {part} split holds {holds}, so it has no AUC. {fix}")
+    return problems

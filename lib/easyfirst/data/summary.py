@@ -1,0 +1,69 @@
+"""What `easyfirst check` and the first notebook say about a cohort."""
+
+import pandas as pd
+
+from easyfirst.data.cohort import Cohort
+from easyfirst.errors import some
+
+NEARLY_ONE_CLASS = 0.9
+SPLITS = ["train", "validation", "test"]
+
+
+def by_split(cohort: Cohort, column: str) -> pd.DataFrame:
+    """Counts of images by a column and by split, with totals."""
+    counts = pd.crosstab(cohort.table[column], cohort.table.split)
+    counts = counts[[split for split in SPLITS if split in counts]].rename_axis(columns=None)
+    if column == "label":
+        counts = counts.reindex(cohort.classes).rename_axis("class")
+    elif column == "level":
+        counts = counts.rename(index=cohort.level_names)
+    counts = counts.assign(total=counts.sum(axis=1))
+    return pd.concat([counts, counts.sum().to_frame("total").T]).rename_axis(counts.index.name)
+
+
+def warnings(cohort: Cohort) -> list[str]:
+    """Things that do not stop a study but bear on it. None names a file or a reader."""
+    found = list(cohort.notes)
+    if not cohort.data.group:
+        found.append(
+            "There are no groups, so each image is taken as its own patient. If patients have"
+            " several images, name their column in `data.group`, or the results will flatter."
+        )
+    for level, labels in cohort.train.groupby("level").label:
+        shares = labels.value_counts(normalize=True)
+        if shares.iloc[0] >= NEARLY_ONE_CLASS:
+            found.append(
+                f"Level {level} holds nearly one class: {shares.iloc[0]:.0%} of its training images"
+                f" are '{shares.index[0]}'. A curriculum then changes the class balance as well."
+            )
+    if cohort.has_votes and (alone := int(cohort.table.agreement.isna().sum())):
+        found.append(f"{alone} images have under two votes, so no agreement. They join last.")
+    if absent := sorted(set(cohort.classes) - set(cohort.test.label)):
+        found.append(f"No test image is {some(absent)}, so the AUC leaves that out.")
+    return found
+
+
+def headline(cohort: Cohort) -> str:
+    table = cohort.table
+    kind = "simulated images" if cohort.data.simulated else "images"
+    groups = f" in {table.group.nunique():,} groups" if cohort.data.group else ""
+    positive = f" The positive class is '{cohort.classes[1]}'." if len(cohort.classes) == 2 else ""
+    return f"{len(table):,} {kind}{groups}, of {len(cohort.classes)} classes.{positive}"
+
+
+def summarise(cohort: Cohort) -> str:
+    how = cohort.preparation
+    window = f", window {how.window[0]:g} to {how.window[1]:g}" if how.window else ""
+    parts = [
+        " ".join([headline(cohort), cohort.data.about]).strip(),
+        f"Pixels: {how.size} x {how.size}, {'grey' if how.channels == 1 else 'colour'}{window}.",
+        by_split(cohort, "label").to_string(),
+        by_split(cohort, "level").to_string() if cohort.has_votes else "There are no votes.",
+        *(
+            f"Left out, {why}: {len(names)} ({some(names)})."
+            for why, names in cohort.left_out.items()
+        ),
+        *([] if cohort.left_out else ["Nothing was left out."]),
+        *(f"Warning: {warning}" for warning in warnings(cohort)),
+    ]
+    return "\n\n".join(parts)

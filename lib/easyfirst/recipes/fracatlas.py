@@ -1,0 +1,97 @@
+"""FracAtlas, an open stand-in for Zhou et al.'s private elbow radiographs."""
+
+import io
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+import pandas as pd
+import pooch
+from PIL import Image
+from scipy.sparse.csgraph import connected_components
+
+from easyfirst.data.library import Library
+from easyfirst.data.pixels import each_image
+from easyfirst.data.splits import linked
+from easyfirst.errors import UserError
+from easyfirst.files import cache_folder, digest
+from easyfirst.settings import Data
+
+URL = "https://ndownloader.figshare.com/files/65518038"
+SHA256 = "b67ec2d290a022b3dcf47f78e9a37f7edcc80592c0571f439355bf00bd9f0e23"
+SITES = ["hand", "leg", "hip", "shoulder"]
+NEAR_DUPLICATE = 0.995  # correlation of 32 px thumbnails
+LONGEST_SIDE = 448
+
+
+def download() -> Path:
+    try:
+        return Path(pooch.retrieve(URL, f"sha256:{SHA256}", "FracAtlas.zip", cache_folder()))
+    except (OSError, ValueError) as error:
+        raise UserError(
+            f"FracAtlas could not be downloaded ({error}). Get it by way of"
+            " doi:10.1038/s41597-023-02432-4 and name the zip or its folder in `data.source`."
+        ) from None
+
+
+def _grey(pixels: np.ndarray) -> Image.Image:
+    image = Image.fromarray(pixels.squeeze()).convert("L")
+    image.thumbnail((LONGEST_SIDE, LONGEST_SIDE))
+    return image
+
+
+def _look_alikes(images: list[Image.Image]) -> np.ndarray:
+    """A number for each image, shared along any chain of near-duplicates."""
+    thumbnails = [np.ravel(image.resize((32, 32), Image.Resampling.BILINEAR)) for image in images]
+    return connected_components(np.corrcoef(thumbnails) > NEAR_DUPLICATE, directed=False)[1]
+
+
+def write(folder: Path, data: Data) -> dict[str, Any]:
+    library = Library(data.source or download())
+    if len(tables := library.candidates("dataset.csv")) != 1:
+        raise UserError(f"{library.root} should hold FracAtlas's one dataset.csv, and its images.")
+    table = pd.read_csv(io.BytesIO(library.read(tables[0]))).sort_values("image_id")
+    listed = len(table)
+
+    # There are no patient ids. Consecutive ids of one site may be views of one patient.
+    table["site"] = table[SITES].dot(pd.Index(SITES) + " ").str.strip().replace("", "unknown")
+    ids = table.image_id.str.extract(r"(\d+)")[0].astype(int)
+    table["run"] = ((ids.diff() != 1) | (table.site != table.site.shift())).cumsum()
+
+    table["file"] = [
+        found[0] if len(found) == 1 else None for found in map(library.candidates, table.image_id)
+    ]
+    table = table.dropna(subset="file")
+    table["picture"] = pd.Series(
+        each_image(library, table.file.tolist(), _grey), table.index, object
+    )
+    table = table[[isinstance(picture, Image.Image) for picture in table.picture]]
+    if table.empty:
+        raise UserError(f"{library.root} holds none of the images that its dataset.csv lists.")
+    unreadable = listed - len(table)
+
+    table["alike"] = _look_alikes(table.picture.tolist())
+    table["group"] = [f"run {first}" for first in linked(table.run, table.alike)]
+    conflict = table.groupby("alike").fractured.transform("nunique") > 1
+    table = table[~conflict]
+    normal = sorted(table.image_id[table.fractured == 0], key=digest)
+    table = table[(table.fractured == 1) | table.image_id.isin(normal[: data.sample])]
+
+    site = table.site.where(table.site.isin(["hand", "leg"]), "other")
+    table["subtype"] = site.where(table.fractured == 1, "normal")
+    table["image"] = table.image_id.str.replace(r"\.\w+$", ".png", regex=True)
+    for name, picture in zip(table.image, table.picture, strict=True):
+        picture.save(folder / "images" / name, compress_level=1)
+    table[["image", "subtype", "site", "group"]].to_csv(folder / "labels.csv", index=False)
+    return {
+        "label": "subtype",
+        "normal": "normal",
+        "positive": "fractured",
+        "group": "group",
+        "reference": "site",
+        "about": "Bone radiographs from FracAtlas (Abedeen et al. 2023), with fractures classed by"
+        f" body site. Left out: {unreadable} missing, damaged or doubly filed images,"
+        f" {conflict.sum()} near-duplicates with opposite labels, and"
+        f" {len(normal) - len(normal[: data.sample])} normal images by sampling. Groups are runs of"
+        " ids and near-duplicates, as there are no patient ids.",
+    }
