@@ -1,0 +1,109 @@
+"""A stage: one run of training on some rows, from the weights that the stage before it left."""
+
+from collections.abc import Callable
+from dataclasses import KW_ONLY, dataclass
+from typing import NamedTuple
+
+import numpy as np
+import pandas as pd
+from numpy.typing import ArrayLike
+
+from easyfirst.data.cohort import Cohort
+from easyfirst.errors import UserError, some
+from easyfirst.settings import Training
+
+
+class Epoch(NamedTuple):
+    """What an `order` function is told."""
+
+    number: int  # from 1
+    epochs: int
+    rows: int
+    size: int
+    batch_size: int
+    rng: np.random.Generator
+
+
+Order = Callable[[Epoch], np.ndarray]
+
+
+def cycle(rows: np.ndarray, size: int, rng: np.random.Generator) -> np.ndarray:
+    """`size` of the rows at random, none repeated until all have been used."""
+    rounds = [rng.permutation(rows) for _ in range(-(-size // max(1, len(rows))))]
+    return np.concatenate([rows[:0], *rounds])[:size]
+
+
+def shuffled(epoch: Epoch) -> np.ndarray:
+    return cycle(np.arange(epoch.rows), epoch.size, epoch.rng)
+
+
+def batches(size: int, batch_size: int) -> list[slice]:
+    """An epoch's batches. A few images left over join the last, for batch norm's sake."""
+    starts = list(range(0, size, batch_size))
+    if len(starts) > 1 and size - starts[-1] < max(2, batch_size // 4):
+        starts.pop()
+    return [slice(*ends) for ends in zip(starts, [*starts[1:], size], strict=True)]
+
+
+class Plan(NamedTuple):
+    """A stage spelt out, with nothing left to chance."""
+
+    rows: np.ndarray  # positions in the cohort
+    targets: np.ndarray  # (rows, classes): class probabilities times the row's weight
+    order: np.ndarray  # (epochs, size): positions in `rows`
+
+
+@dataclass(frozen=True, eq=False)
+class Stage:
+    """`Stage(rows)` trains on those rows of `cohort.train`, shuffled anew each epoch.
+
+    size: images an epoch, if not the number of rows.
+    order: a function from an `Epoch` to the positions in `rows` to train on, in order.
+    targets: a probability for each row and class, in place of the row's label.
+    weights: each row's weight in the loss. They are scaled to a mean of 1.
+    """
+
+    rows: pd.DataFrame
+    _: KW_ONLY
+    size: int | None = None
+    order: Order = shuffled
+    targets: ArrayLike | None = None
+    weights: ArrayLike | None = None
+
+    @property
+    def is_plain(self) -> bool:
+        extras = (self.size, self.targets, self.weights)
+        return self.order is shuffled and all(extra is None for extra in extras)
+
+    def plan(self, cohort: Cohort, training: Training, rng: np.random.Generator) -> Plan:
+        count, train = len(self.rows), cohort.train
+        if count == 0 or (self.size is not None and self.size < 1):
+            raise UserError("it has no images")
+        places = pd.Index(train.image).get_indexer(self.rows.image)
+        if (places < 0).any():
+            raise UserError(f"{(places < 0).sum()} of its rows are not in `cohort.train`")
+        size = max(2, self.size or count)  # batch norm cannot train on one image
+        epochs = (
+            Epoch(number, training.epochs, count, size, training.batch_size, rng)
+            for number in range(1, training.epochs + 1)
+        )
+        orders = [np.asarray(self.order(epoch), dtype=np.int64) for epoch in epochs]
+        if any(each.shape != (size,) or each.min() < 0 or each.max() >= count for each in orders):
+            raise UserError(f"its `order` must give {size} positions from 0 to {count - 1}")
+        rows = train.index.to_numpy(np.int64)[places]
+        return Plan(rows, self._weighted_targets(cohort.classes), np.stack(orders))
+
+    def _weighted_targets(self, classes: list[str]) -> np.ndarray:
+        if self.targets is None:
+            if unknown := sorted(set(self.rows.label) - set(classes), key=str):
+                raise UserError(f"its label {some(unknown)} is not a class")
+            targets = np.equal.outer(self.rows.label.to_numpy(), classes).astype(float)
+        else:
+            targets = np.asarray(self.targets, dtype=float)
+        shape = (len(self.rows), len(classes))
+        if targets.shape != shape or targets.min() < 0 or not np.allclose(targets.sum(1), 1):
+            raise UserError(f"its `targets` must be {shape} probabilities, each row summing to 1")
+        weights = np.ones(shape[0]) if self.weights is None else np.asarray(self.weights, float)
+        if weights.shape != shape[:1] or not ((weights >= 0).all() and 0 < weights.sum() < np.inf):
+            raise UserError("its `weights` must be one number a row: none negative or missing")
+        return (targets * (weights / weights.mean())[:, None]).astype(np.float32)

@@ -1,0 +1,1 @@
+"""The only part that needs torch to run. It imports nothing of Jupyter or plotting."""

@@ -1,0 +1,80 @@
+"""One optimiser step, from uint8 pixels to new weights, with no wait for the device."""
+
+import torch
+from torch import Tensor, nn
+
+from easyfirst.settings import Training
+from easyfirst.training.augment import augment
+
+
+class Step:
+    """A model with its optimiser. It is made once, and restarted for each stage and seed."""
+
+    def __init__(
+        self, model: nn.Module, mean: Tensor, sd: Tensor, training: Training, graphs: bool
+    ) -> None:
+        self.model, self.mean, self.sd, self.training = model, mean, sd, training
+        self.device = mean.device
+        on_gpu = self.device.type == "cuda"
+        self.mixed = on_gpu and training.precision == "mixed"
+        # Cards older than Ampere lack bfloat16, and float16 needs its loss scaled.
+        self.scaled = self.mixed and torch.cuda.get_device_capability()[0] < 8
+        self.may_capture = graphs and on_gpu and not self.scaled
+        self.rate = torch.tensor(training.learning_rate, device=self.device)
+        self.loss = torch.zeros((), device=self.device)  # summed over the images since last read
+        self.optimiser = torch.optim.Adam(
+            model.parameters(),
+            lr=self.rate,
+            weight_decay=training.weight_decay,
+            fused=True,
+            capturable=self.may_capture,
+        )
+        self._graph: torch.cuda.CUDAGraph | None = None
+        self.restart()
+
+    def restart(self) -> None:
+        """As a new optimiser, but in the same memory, which a captured graph points to."""
+        for state in self.optimiser.state.values():
+            for value in state.values():
+                value.zero_()
+        self.loss.zero_()
+        self.scaler = torch.amp.GradScaler(self.device.type, enabled=self.scaled)
+
+    def normalise(self, images: Tensor) -> Tensor:
+        return ((images - self.mean) / self.sd).contiguous(memory_format=torch.channels_last)
+
+    def logits(self, model: nn.Module, inputs: Tensor) -> Tensor:
+        half = torch.float16 if self.scaled else torch.bfloat16
+        with torch.autocast(self.device.type, half, self.mixed, cache_enabled=False):
+            return model(inputs).float()
+
+    def eager(self, pixels: Tensor, draws: Tensor, targets: Tensor) -> None:
+        inputs = self.normalise(augment(pixels, draws, self.training.augment))
+        total = -(targets * self.logits(self.model, inputs).log_softmax(dim=1)).sum()
+        self.optimiser.zero_grad()
+        self.scaler.scale(total / len(pixels)).backward()
+        self.scaler.step(self.optimiser)
+        self.scaler.update()
+        self.loss += total.detach()
+
+    def capture(self, *batch: Tensor) -> None:
+        """Record a full batch's step as a CUDA graph. It spoils the weights, so do it first."""
+        self._inputs = batch
+        self.model.train()
+        side = torch.cuda.Stream()
+        side.wait_stream(torch.cuda.current_stream())
+        with torch.cuda.stream(side):
+            for _ in range(3):  # lets cuDNN choose its kernels and Adam make its state
+                self.eager(*batch)
+        torch.cuda.current_stream().wait_stream(side)
+        self.optimiser.zero_grad()
+        self._graph = torch.cuda.CUDAGraph()
+        with torch.cuda.graph(self._graph):
+            self.eager(*batch)
+
+    def __call__(self, *batch: Tensor) -> None:
+        if self._graph is None or len(batch[0]) != self.training.batch_size:
+            return self.eager(*batch)
+        for slot, value in zip(self._inputs, batch, strict=True):
+            slot.copy_(value)
+        return self._graph.replay()

@@ -1,0 +1,164 @@
+"""Trains one stage, and records its predictions after every epoch."""
+
+import copy
+import json
+from collections.abc import Iterator
+from pathlib import Path
+
+import numpy as np
+import timm
+import torch
+from safetensors.torch import load_file, save
+from torch import Tensor, nn
+
+from easyfirst.data.cohort import Cohort
+from easyfirst.protocols import Record, held_out_epoch
+from easyfirst.settings import Model, Settings
+from easyfirst.stage import Plan, batches
+from easyfirst.training.augment import COLUMNS, draw
+from easyfirst.training.model import build, model_arguments, tune_for_cpu
+from easyfirst.training.step import Step
+
+GPU_SHARE_FOR_PIXELS = 0.25
+SETTLING_STEPS = 10  # until then 1/step exceeds batch norm's usual momentum
+# Pixels in a batch for prediction: what stays in a core's cache, and what keeps a GPU busy.
+PREDICTION_PIXELS = {"cpu": 2**16, "cuda": 2**23}
+
+
+class Trainer:
+    def __init__(self, cohort: Cohort, network: Model, settings: Settings) -> None:
+        self.cohort, self.network, self.training = cohort, network, settings.training
+        self.device = torch.device("cuda" if torch.cuda.is_available() else "cpu")
+        on_gpu = self.device.type == "cuda"
+        # Sums depend on how threads divide them, so the count is a setting, not what is free.
+        torch.set_num_threads(settings.hardware.threads)
+        torch.backends.cudnn.benchmark = True
+        self._shape = (cohort.preparation.channels, len(cohort.classes))
+        self.facts = {
+            "device": torch.cuda.get_device_name() if on_gpu else "CPU",
+            "torch": str(torch.__version__),
+            "timm": timm.__version__,
+            "arguments": json.dumps(model_arguments(network, *self._shape)),
+        }
+        self._resident = None
+        if on_gpu and cohort.pixels.nbytes < GPU_SHARE_FOR_PIXELS * torch.cuda.mem_get_info()[0]:
+            self._resident = torch.empty(cohort.pixels.shape, dtype=torch.uint8, device="cuda")
+            for start in range(0, len(cohort.pixels), 1024):
+                rows = slice(start, start + 1024)
+                self._resident[rows] = torch.tensor(cohort.pixels[rows])
+
+        model = self._build().to(self.device, memory_format=torch.channels_last)  # type: ignore[call-overload]
+        self._blank = copy.deepcopy(model).eval()
+        self.model = model if on_gpu else tune_for_cpu(model)
+        self._norms = {
+            module: module.momentum
+            for module in model.modules()
+            if isinstance(module, nn.BatchNorm2d) and module.momentum
+        }
+        mean, sd = (
+            torch.tensor(each, device=self.device).view(-1, 1, 1) for each in cohort.moments
+        )
+        self.step = Step(self.model, mean, sd, self.training, settings.hardware.cuda_graphs)
+        if self.step.may_capture:
+            size = self.training.batch_size
+            blanks = (
+                torch.ones(size, width, device="cuda") for width in (COLUMNS, len(cohort.classes))
+            )
+            self.step.capture(next(self._pixels(np.zeros(size, int), [slice(size)])), *blanks)
+
+    def _build(self) -> nn.Module:
+        return build(self.network, *self._shape)
+
+    def _upload(self, array: np.ndarray) -> Tensor:
+        tensor = torch.from_numpy(np.require(array, requirements=["C", "W"]))
+        return tensor.pin_memory().cuda(non_blocking=True) if self.device.type == "cuda" else tensor
+
+    def _pixels(self, rows: np.ndarray, parts: list[slice]) -> Iterator[Tensor]:
+        if self._resident is None:
+            return (self._upload(self.cohort.pixels[rows[part]]) for part in parts)
+        resident, index = self._resident, self._upload(rows)
+        return (resident[index[part]] for part in parts)
+
+    def inputs(self, rows: np.ndarray) -> Iterator[tuple[np.ndarray, Tensor]]:
+        """These rows of the cohort in batches, each with its images as the model takes them."""
+        size = max(8, PREDICTION_PIXELS[self.device.type] // self.network.size**2)
+        parts = [slice(start, start + size) for start in range(0, len(rows), size)]
+        for part, pixels in zip(parts, self._pixels(rows, parts), strict=True):
+            yield rows[part], self.step.normalise(pixels / 255)
+
+    @torch.no_grad()
+    def predict(self, rows: np.ndarray, model: nn.Module) -> np.ndarray:
+        model.eval()
+        none = torch.empty(0, len(self.cohort.classes), device=self.device)
+        logits = [self.step.logits(model, images) for _, images in self.inputs(rows)]
+        return torch.cat([none, *logits]).softmax(dim=1).cpu().numpy()
+
+    def load(self, weights: Path) -> nn.Module:
+        """A plain timm model of its own, with these weights."""
+        model = copy.deepcopy(self._blank)
+        model.load_state_dict(load_file(weights))
+        return model
+
+    def _snapshot(self) -> bytes:
+        return save({name: value.contiguous() for name, value in self.model.state_dict().items()})
+
+    def fit(
+        self, plan: Plan, seed: int, place: int, parent: Path | None, keep: set[int], chosen: bool
+    ) -> tuple[Record, dict[int, bytes]]:
+        """The stage's record, with its weights at the epochs in `keep` and the `chosen` epoch."""
+        rng = np.random.default_rng([seed, place, 1])
+        torch.manual_seed(int(rng.integers(2**62)))
+        self.model.load_state_dict(load_file(parent) if parent else self._build().state_dict())
+        self.step.restart()
+        settled = SETTLING_STEPS if parent or self.network.pretrained else 0
+        validation, test = self.cohort.validation, self.cohort.test
+        on_validation, on_test, losses = [], [], []
+        weights: dict[int, bytes] = {}
+
+        # Weight decay shrinks unused weights into denormal numbers, which stall a CPU.
+        torch.set_flush_denormal(True)
+        try:
+            for epoch, order in enumerate(plan.order, 1):
+                self.step.rate.fill_(
+                    self.training.learning_rate * self.training.decay ** (epoch - 1)
+                )
+                settled = self._train_epoch(plan.rows[order], plan.targets[order], rng, settled)
+                losses.append(self.step.loss.item() / len(order))
+                self.step.loss.zero_()
+                on_validation.append(self.predict(validation.index.to_numpy(), self.model))
+                on_test.append(self.predict(test.index.to_numpy(), self.model))
+                if not np.isfinite(losses[-1] + on_validation[-1].sum() + on_test[-1].sum()):
+                    raise FloatingPointError(
+                        f"the loss or the predictions became NaN in epoch {epoch}."
+                        " Lower `training.learning_rate`."
+                    )
+                best = 0
+                if chosen and (len(validation) or epoch == len(plan.order)):
+                    best = held_out_epoch(validation.target.to_numpy(), np.stack(on_validation))
+                weights = {at: kept for at, kept in weights.items() if at in keep | {best}}
+                if epoch in keep | {best}:
+                    weights[epoch] = self._snapshot()
+        finally:
+            torch.set_flush_denormal(False)
+        return Record(np.stack(on_validation), np.stack(on_test), np.array(losses)), weights
+
+    def _train_epoch(
+        self, rows: np.ndarray, targets: np.ndarray, rng: np.random.Generator, steps: int
+    ) -> int:
+        """`steps` counts those that batch norm's statistics have seen. Returns the new count."""
+        self.model.train()
+        parts = batches(len(rows), self.training.batch_size)
+        draws, wanted = self._upload(draw(len(rows), rng)), self._upload(targets)
+        for part, pixels in zip(parts, self._pixels(rows, parts), strict=True):
+            steps += 1
+            if steps > SETTLING_STEPS:
+                self.step(pixels, draws[part], wanted[part])
+                continue
+            # A plain mean at first: else the arbitrary initial statistics linger for dozens of
+            # steps, and a short stage is judged by them.
+            for norm, momentum in self._norms.items():
+                norm.momentum = max(momentum, 1 / steps)
+            self.step.eager(pixels, draws[part], wanted[part])
+            for norm, momentum in self._norms.items():
+                norm.momentum = momentum
+        return steps
