@@ -1,0 +1,68 @@
+"""Grad-CAM maps, by Captum, and the test images worth drawing them for."""
+
+import numpy as np
+import pandas as pd
+import torch
+from captum.attr import LayerAttribution, LayerGradCam
+from timm.layers import SelectAdaptivePool2d
+from torch import nn
+
+from easyfirst.errors import UserError
+from easyfirst.study import Study
+
+SMALLEST_MAP = 4  # a map of one or two pixels a side says nothing of where
+
+
+class NoFeatureMapError(UserError):
+    pass
+
+
+def changed_cases(study: Study, arm: str, against: str, seed: int) -> pd.DataFrame:
+    """Test images that `arm` mended or broke, by how much the label's probability moved."""
+    test = study.cohort.test
+    ours, theirs = (study.results.chosen(name)[seed].test for name in (arm, against))
+    right, was_right = (each.argmax(axis=1) == test.target for each in (ours, theirs))
+    change = np.abs(ours - theirs)[np.arange(len(test)), test.target]
+    cases = test.assign(outcome=np.where(right, "mended", "broken"), change=change)
+    return cases[right != was_right].sort_values("change", ascending=False)
+
+
+def target_layer(model: nn.Module, images: torch.Tensor) -> nn.Module:
+    """The deepest of timm's feature stages that is still at least four pixels across."""
+    pooled = any(isinstance(module, SelectAdaptivePool2d) for module in model.modules())
+    attends = any("Attention" in type(module).__name__ for module in model.modules())
+    info = getattr(model, "feature_info", None)
+    stages = (
+        [stage for stage in info if isinstance(stage, dict)]
+        if pooled and not attends and info
+        else []
+    )
+    fine = [stage for stage in stages if images.shape[-1] / stage["reduction"] >= SMALLEST_MAP]
+    if not fine:
+        raise NoFeatureMapError(
+            "Grad-CAM is drawn only for convolutional networks with a feature map of"
+            f" {SMALLEST_MAP} pixels a side or more, and this model has none."
+        )
+    return model.get_submodule(fine[-1]["module"])
+
+
+def grad_cam(model: nn.Module, images: torch.Tensor, classes: list[int]) -> np.ndarray:
+    """For each image a map (H, W) of the evidence for its class, scaled to a peak of 1."""
+    method = LayerGradCam(model.eval(), target_layer(model, images))
+    coarse = method.attribute(images, target=classes, relu_attributions=True)
+    assert isinstance(coarse, torch.Tensor)
+    maps = LayerAttribution.interpolate(coarse, tuple(images.shape[2:]), "bilinear")[:, 0].detach()
+    return (maps / maps.amax(dim=(1, 2), keepdim=True).clamp(min=1e-12)).cpu().numpy()
+
+
+def maps_by_stage(study: Study, arm: str, seed: int, cases: pd.DataFrame) -> np.ndarray | str:
+    """Maps (stages, cases, H, W) from each stage's held-out model, or why there are none."""
+    if cases.empty:
+        return "The two arms classed every test image alike, so there is nothing to draw."
+    images = torch.cat([batch for _, batch in study.trainer(arm).inputs(cases.index.to_numpy())])
+    stages = range(1, len(study.results.runs(arm)[seed].keys) + 1)
+    models = (study.models(arm, seed, stage)[0] for stage in stages)
+    try:
+        return np.stack([grad_cam(model, images, cases.target.tolist()) for model in models])
+    except NoFeatureMapError as error:
+        return str(error)

@@ -1,0 +1,100 @@
+"""Agreement among readers, and between a model and the readers.
+
+A rater is an array (images, answers): a row holds 1 at the answer given, or zeros for no vote.
+A reader drawn at random for each image is the same kind of array, holding the vote shares.
+"""
+
+import numpy as np
+import pandas as pd
+
+from easyfirst.data.cohort import Cohort
+from easyfirst.protocols import last_best
+from easyfirst.study import Study
+
+THRESHOLDS = np.arange(1, 50) / 50
+
+
+def named_readers(cohort: Cohort, rows: pd.Index) -> np.ndarray:
+    """(readers, images, answers)."""
+    assert cohort.votes is not None
+    return np.equal.outer(cohort.votes.loc[rows].to_numpy().T, cohort.counts.columns.to_numpy())
+
+
+def random_reader(cohort: Cohort, rows: pd.Index) -> np.ndarray:
+    """(1, images, answers)."""
+    counts = cohort.counts.loc[rows].to_numpy()
+    return (counts / counts.sum(axis=1, keepdims=True).clip(1))[None]
+
+
+def agreement_and_kappa(these: np.ndarray, those: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+    """Raw agreement and Cohen's kappa of each pair of raters, on the images that both rated."""
+    these, those = these.astype(float), those.astype(float)
+    rated_here, rated_there = these.sum(axis=2), those.sum(axis=2)
+    shared = rated_here @ rated_there.T
+    same = np.tensordot(these, those, axes=([1, 2], [1, 2]))
+    by_chance = sum(
+        (these[..., k] @ rated_there.T) * (rated_here @ those[..., k].T)
+        for k in range(these.shape[2])
+    )
+    with np.errstate(divide="ignore", invalid="ignore"):
+        observed, expected = same / shared, by_chance / shared**2
+        return observed, np.where(
+            expected < 1 - 1e-12, (observed - expected) / (1 - expected), np.nan
+        )
+
+
+def between_readers(cohort: Cohort, rows: pd.Index) -> tuple[pd.DataFrame, pd.DataFrame]:
+    """Agreement and kappa for each pair of different readers."""
+    assert cohort.votes is not None
+    readers, names = named_readers(cohort, rows), cohort.votes.columns
+    agreement, kappa = (
+        pd.DataFrame(values, names, names).mask(np.eye(len(names), dtype=bool))
+        for values in agreement_and_kappa(readers, readers)
+    )
+    return agreement, kappa
+
+
+def from_counts(counts: pd.DataFrame) -> pd.Series:
+    """What counts alone decide, over the images with two votes or more."""
+    counts = counts[counts.sum(axis=1) > 1]
+    cast = counts.sum(axis=1)
+    pairwise = ((counts * (counts - 1)).sum(axis=1) / (cast * (cast - 1))).mean()
+    chance = (counts.div(cast, axis=0).mean() ** 2).sum()
+    return pd.Series(
+        {
+            "agreement in pairs": pairwise,
+            "agreement with the majority": (counts.max(axis=1) / cast).mean(),
+            "Fleiss' kappa": (pairwise - chance) / (1 - chance) if chance < 1 else np.nan,
+        }
+    )
+
+
+def kappa_curve(probabilities: np.ndarray, readers: np.ndarray) -> np.ndarray:
+    """A model's mean kappa with the readers at each threshold.
+
+    With more than two classes there is no threshold: the likeliest class stands at all of them.
+    """
+    if probabilities.shape[1] == 2:
+        answers = (probabilities[:, 1] >= THRESHOLDS[:, None]).astype(int)
+    else:
+        answers = np.tile(probabilities.argmax(axis=1), (len(THRESHOLDS), 1))
+    kappas = agreement_and_kappa(np.eye(readers.shape[2])[answers], readers)[1]
+    return pd.DataFrame(kappas).mean(axis=1).to_numpy()
+
+
+def model_kappas(study: Study, arms: list[str], named: bool) -> pd.DataFrame:
+    """Test kappa for each arm, seed and threshold. `chosen` marks the one picked on validation."""
+    cohort, raters = study.cohort, named_readers if named else random_reader
+    on_test, on_validation = (
+        raters(cohort, part.index) for part in (cohort.test, cohort.validation)
+    )
+    curves = []
+    for arm in arms:
+        for seed, choice in study.results.chosen(arm).items():
+            held_out = kappa_curve(choice.validation, on_validation)
+            threshold = 0.5 if np.isnan(held_out).all() else THRESHOLDS[last_best(held_out)]
+            curve = {"threshold": THRESHOLDS, "kappa": kappa_curve(choice.test, on_test)}
+            curves.append(
+                pd.DataFrame(curve).assign(arm=arm, seed=seed, chosen=threshold == THRESHOLDS)
+            )
+    return pd.concat(curves, ignore_index=True)

@@ -1,0 +1,9 @@
+"""Sentences, tables and figures for the notebooks.
+
+A function here returns a sentence in place of its table or figure when that does not apply to
+the data, and `Page` shows whichever it gets.
+"""
+
+from easyfirst.show.page import Page
+
+__all__ = ["Page"]

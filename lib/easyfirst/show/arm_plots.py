@@ -1,0 +1,200 @@
+"""Figures of trained arms. Bands and bars are SDs over seeds unless an axis says otherwise."""
+
+from collections.abc import Mapping, Sequence
+
+import numpy as np
+import pandas as pd
+import seaborn as sns
+from matplotlib.axes import Axes
+from matplotlib.figure import Figure
+from matplotlib.ticker import MaxNLocator
+
+from easyfirst.analysis.verdict import Row
+from easyfirst.metrics import auc, confidence_bins
+from easyfirst.show.theme import GREY, canvas, colour, legend_beside, level_colours, palette
+from easyfirst.study import Study
+
+FEWEST_IN_BIN = 5
+
+
+def learning_curves(study: Study, arms: Sequence[str]) -> Figure:
+    """Against steps, since an epoch of a small stage is short. Each stage is its own line."""
+    cohort, curves = study.cohort, []
+    split = "validation" if len(cohort.validation) else "test"
+    labels = cohort.part(split).target.to_numpy()
+    for arm in arms:
+        for run in study.results.runs(arm).values():
+            for at, record in enumerate(study.results.records(run)):
+                through = np.arange(1, len(record.loss) + 1) / len(record.loss)
+                curve = {
+                    "Steps": sum(run.steps[:at]) + run.steps[at] * through,
+                    "Training loss": record.loss,
+                    f"{split.capitalize()} AUC (%)": 100 * auc(labels, getattr(record, split)),
+                }
+                curves.append(pd.DataFrame(curve).assign(arm=arm, stage=at))
+    frame = pd.concat(curves, ignore_index=True)
+    figure, panels = canvas(1, 2, (8.5, 3.4))
+    for axes, measure in zip(panels, frame.columns[1:3], strict=True):
+        for (arm, stage), own in frame.groupby(["arm", "stage"], sort=False):
+            label = None if stage else arm
+            sns.lineplot(
+                own,
+                x="Steps",
+                y=measure,
+                errorbar="sd",
+                color=colour(str(arm)),
+                label=label,
+                legend=False,
+                ax=axes,
+            )
+    legend_beside(panels[1], "mean ± SD")
+    return figure
+
+
+def _held_out_auc(study: Study, arms: Sequence[str]) -> pd.DataFrame:
+    values = study.results.values(arms)
+    values = values.query("metric == 'auc' and stratum == 'all' and protocol == 'held_out'")
+    return values.assign(value=100 * values.value)
+
+
+def _baseline_band(axes: Axes, values: pd.Series, arm: str) -> None:
+    mean, sd = values.mean(), np.nan_to_num(values.std())
+    axes.axhline(mean, color=colour(arm), linestyle="--", label=arm)
+    axes.axhspan(mean - sd, mean + sd, color=colour(arm), alpha=0.12, linewidth=0)
+
+
+def auc_by_stage(study: Study, arms: Sequence[str], baseline: str) -> Figure:
+    figure, (axes,) = canvas()
+    values = _held_out_auc(study, arms)
+    sns.pointplot(
+        values,
+        x="stage",
+        y="value",
+        hue="arm",
+        palette=palette(arms),
+        errorbar="sd",
+        dodge=0.3 if len(arms) > 1 else False,
+        linewidth=1.5,
+        ax=axes,
+    )
+    _baseline_band(axes, _held_out_auc(study, [baseline]).value, baseline)
+    axes.set(xlabel="Stage", ylabel="Test AUC (%), held out")
+    legend_beside(axes, "mean ± SD")
+    return figure
+
+
+def auc_by_share(study: Study, arms: Mapping[str, tuple[str, float]], baseline: str) -> Figure:
+    """Wei et al.'s Figure 6. `arms` gives each arm's proxy and its share of hard images."""
+    values = study.results.values([*arms, baseline]).query("metric == 'auc' and stratum == 'all'")
+    values = values[values.seed.isin(study.results.runs(next(iter(arms))))]
+    values = values.assign(value=100 * values.value)
+    second = values[values.stage == 2]
+    second = second.assign(
+        proxy=[arms[arm][0] for arm in second.arm], share=[arms[arm][1] for arm in second.arm]
+    )
+    figure, panels = canvas(1, 2, (8.5, 3.6), sharey=True)
+    for axes, protocol in zip(panels, ["held_out", "paper"], strict=True):
+        own = second[second.protocol == protocol]
+        sns.pointplot(
+            own,
+            x="share",
+            y="value",
+            hue="proxy",
+            palette=palette(own.proxy),
+            errorbar="sd",
+            dodge=0.2,
+            linewidth=1.5,
+            ax=axes,
+        )
+        _baseline_band(
+            axes, values.value[(values.arm == baseline) & (values.protocol == protocol)], baseline
+        )
+        axes.set(title=protocol, xlabel="Share of hard images in stage 2", ylabel="Test AUC (%)")
+    panels[0].get_legend().remove()
+    legend_beside(panels[1], "mean ± SD")
+    return figure
+
+
+def kappa_over_thresholds(curves: pd.DataFrame, readers: pd.Series, mean_name: str) -> Figure:
+    """Wei et al.'s Figure 7. `readers` holds each one's mean kappa with the others."""
+    figure, (axes,) = canvas(size=(7, 3.8))
+    sns.lineplot(
+        curves,
+        x="threshold",
+        y="kappa",
+        hue="arm",
+        palette=palette(curves.arm),
+        errorbar="sd",
+        ax=axes,
+    )
+    for at, value in enumerate(readers if len(readers) > 1 else []):
+        axes.axhline(
+            value, color="0.6", linewidth=0.8, linestyle=":", label=None if at else "each reader"
+        )
+    axes.axhline(readers.mean(), color="black", linestyle="--", label=mean_name)
+    axes.set(
+        xlabel="Threshold on the positive class's probability", ylabel="Kappa with the readers"
+    )
+    legend_beside(axes, "mean ± SD")
+    return figure
+
+
+def reliability(study: Study, arms: Sequence[str]) -> Figure:
+    """Accuracy against confidence, with the seeds pooled: overall, and at each test level."""
+    test, names = study.cohort.test, study.cohort.level_names
+    strata = {"overall": np.full(len(test), True)}
+    if len(names) > 1:
+        strata |= {
+            names[level]: (test.level == level).to_numpy() for level in sorted(set(test.level))
+        }
+    figure, panels = canvas(1, len(strata), (2 + 1.8 * len(strata), 2.9), sharex=True, sharey=True)
+    for arm in arms:
+        probabilities = study.results.test_probabilities(arm)
+        for axes, rows in zip(panels, strata.values(), strict=True):
+            own = probabilities[:, rows]
+            right = own.argmax(-1) == test.target.to_numpy()[rows]
+            points = pd.DataFrame({"confidence": own.max(-1).ravel(), "right": right.ravel()})
+            bins = points.groupby(confidence_bins(own).ravel())
+            means = bins.mean()[bins.size() >= FEWEST_IN_BIN]
+            axes.plot(means.confidence, means.right, marker=".", color=colour(arm), label=arm)
+    for axes, name in zip(panels, strata, strict=True):
+        axes.plot(
+            [1 / len(study.cohort.classes), 1],
+            [1 / len(study.cohort.classes), 1],
+            color="0.7",
+            linestyle=":",
+        )
+        axes.set(title=name, xlabel="Confidence")
+    panels[0].set(ylabel="Accuracy")
+    legend_beside(panels[-1])
+    return figure
+
+
+def forest(study: Study, rows: Sequence[Row], primary: int) -> Figure:
+    """Each arm's difference from its baseline, and its cost. The first `primary` are filled."""
+    margin, places = 100 * study.settings.margin, -np.arange(len(rows))
+    figure, (left, right) = canvas(
+        1, 2, (8.5, 1.5 + 0.24 * len(rows)), sharey=True, width_ratios=[4, 1]
+    )
+    left.axvspan(-margin, margin, color=level_colours(4)[0], alpha=0.2, linewidth=0)
+    left.axvline(0, color=GREY, linewidth=1)
+    for place, (arm, against, found, _) in zip(places, rows, strict=True):
+        shade, face = colour(arm), colour(arm) if -place < primary else "white"
+        left.hlines(place, 100 * found.low, 100 * found.high, color=shade)
+        left.plot(100 * found.difference, place, "o", color=shade, markerfacecolor=face)
+        steps, base = (sum(study.results.first(name).steps) for name in (arm, against))
+        right.bar_label(
+            right.barh(place, steps, color=shade),
+            [f"{steps / base:.1f}×"],
+            padding=2,
+            fontsize="small",
+        )
+    left.set_yticks(places, [row.arm for row in rows])
+    left.set(
+        xlabel="Test AUC less the baseline's (points); the margin is shaded",
+        ylim=(0.3 - len(rows), 0.7),
+    )
+    right.set(xlabel="Steps (× baseline)")
+    right.margins(x=0.45)
+    right.xaxis.set_major_locator(MaxNLocator(2))
+    return figure

@@ -1,0 +1,85 @@
+"""Shows a notebook's outputs, and saves each table and figure for use in a paper."""
+
+from __future__ import annotations
+
+import io
+from html import escape
+from typing import TYPE_CHECKING, Any
+
+import pandas as pd
+
+from easyfirst.files import frame_csv, write
+from easyfirst.study import Study
+
+if TYPE_CHECKING:
+    from matplotlib.figure import Figure
+
+
+class Page:
+    """Output that depends on training is marked `trained`, and nbval skips its numbers.
+
+    Everything else is compared exactly, as are a trained table's row and column labels.
+    """
+
+    def __init__(self, study: Study) -> None:
+        self._out = study.out
+        self._mark = " (simulated data)" if study.cohort.data.simulated else ""
+
+    def say(self, *paragraphs: str, trained: bool = False, strong: bool = False) -> None:
+        shown = list(filter(None, paragraphs))
+        template = "<p><strong>{}</strong></p>" if strong else "<p>{}</p>"
+        html = "".join(template.format(escape(paragraph)) for paragraph in shown)
+        _show_html(html, "Computed from training." if trained else "\n".join(shown), trained)
+
+    def table(
+        self,
+        frame: pd.DataFrame | str,
+        name: str,
+        caption: str,
+        *,
+        trained: bool = False,
+        any_rows: bool = False,
+    ) -> None:
+        """`any_rows` is for a table whose rows depend on which other notebooks have run."""
+        if isinstance(frame, str):
+            return self.say(frame)
+        caption += self._mark
+        styled = frame.style.format(precision=3, na_rep="undefined", escape="latex")
+        for axis in ("index", "columns"):
+            styled = styled.format_index(escape="latex", axis=axis)
+            styled = styled.format_index_names(escape="latex", axis=axis)
+        latex = styled.to_latex(hrules=True, multirow_align="naive")
+        write(self._out / "tables" / f"{name}.tex", f"% {' '.join(caption.split())}\n{latex}")
+        flat = frame.reset_index(allow_duplicates=True)
+        write(
+            self._out / "tables" / f"{name}.csv",
+            frame_csv(flat.assign(data="simulated") if self._mark else flat),
+        )
+
+        html = frame.to_html(border=0, na_rep="undefined", float_format="{:.3f}".format)
+        labels = "" if any_rows else f"\nrows: {list(frame.index)}\ncolumns: {list(frame.columns)}"
+        text = caption + (labels if trained else f"\n{frame.round(3).to_string()}")
+        return _show_html(f"<p><em>{escape(caption)}</em></p>{html}", text, trained)
+
+    def figure(self, figure: Figure | str, name: str, title: str) -> None:
+        if isinstance(figure, str):
+            return self.say(figure)
+        title += self._mark
+        figure.suptitle(title, fontweight="bold", fontsize="medium", wrap=True)
+        pdf, png = io.BytesIO(), io.BytesIO()
+        figure.savefig(pdf, format="pdf")
+        figure.savefig(png, format="png", dpi=110)
+        write(self._out / "figures" / f"{name}.pdf", pdf.getvalue())
+        return _show({"image/png": png.getvalue(), "text/plain": f"Figure: {title}"})
+
+
+def _show_html(html: str, text: str, trained: bool) -> None:
+    # The classes stop MathJax from reading a user's dollar signs as mathematics.
+    classes = f"{'trained' if trained else 'exact'} mathjax_ignore tex2jax_ignore"
+    _show({"text/html": f'<div class="{classes}">{html}</div>', "text/plain": text})
+
+
+def _show(bundle: dict[str, Any]) -> None:
+    from IPython.display import display
+
+    display(bundle, raw=True)

@@ -1,0 +1,66 @@
+"""Figures of the difficulty scores that models give."""
+
+from collections.abc import Mapping
+
+import numpy as np
+import pandas as pd
+import seaborn as sns
+from matplotlib.figure import Figure
+
+from easyfirst.data.cohort import Cohort
+from easyfirst.scoring import difficulty_percent
+from easyfirst.show.theme import canvas, colour, legend_beside, level_colours
+
+
+def confidence_by_level(cohort: Cohort, teachers: Mapping[str, np.ndarray]) -> Figure:
+    """Wei et al.'s Figure 8, from each teacher's confidence in each training image."""
+    level = cohort.train.level.map(cohort.level_names).to_numpy()
+    order = [cohort.level_names[number] for number in cohort.levels]
+    figure, panels = canvas(1, len(teachers), (1.5 + 3.5 * len(teachers), 3.4), sharey=True)
+    for axes, (name, confidence) in zip(panels, teachers.items(), strict=True):
+        sns.violinplot(
+            x=level,
+            y=confidence,
+            hue=level,
+            order=order,
+            hue_order=order,
+            palette=level_colours(len(order)),
+            cut=0,
+            density_norm="width",
+            inner="quart",
+            ax=axes,
+        )
+        axes.set(
+            title=name, xlabel="Agreement level", ylabel="Probability of the label", ylim=(0, 1)
+        )
+    return figure
+
+
+def class_difficulty(cohort: Cohort, scores: Mapping[int, np.ndarray]) -> Figure:
+    """Zhou et al.'s Figure 1, from each seed's VoG. A reader's scores are ranked the same way."""
+    train = cohort.train
+    sources = [("vog", difficulty_percent(each)) for each in scores.values()]
+    if cohort.has_difficulty:
+        sources.append(
+            ("radiologist", difficulty_percent(train.difficulty.fillna(train.difficulty.max())))
+        )
+    means = pd.concat(
+        train.assign(value=value).groupby("subtype", as_index=False).value.mean().assign(score=name)
+        for name, value in sources
+    )
+    order = train.subtype.value_counts().index
+    figure, (axes,) = canvas(size=(min(12, 4 + 0.6 * len(order)), 3.4))
+    shades = {name: colour(name) for name, _ in sources}
+    sns.barplot(
+        means.reset_index(),
+        x="subtype",
+        y="value",
+        hue="score",
+        order=order,
+        palette=shades,
+        errorbar="sd",
+        ax=axes,
+    )
+    axes.set(xlabel="Class, commonest first", ylabel="Mean difficulty (0 to 100)", ylim=(0, 100))
+    legend_beside(axes, "mean ± SD")
+    return figure

@@ -1,0 +1,175 @@
+"""Tables as a paper would print them."""
+
+from collections.abc import Iterable, Mapping, Sequence
+
+import numpy as np
+import pandas as pd
+
+from easyfirst.analysis import readers
+from easyfirst.analysis.verdict import Row, contrast, in_points
+from easyfirst.data.cohort import Cohort
+from easyfirst.study import Study
+
+NO_VOTES = "This data has no image with two votes, so there is no agreement to show."
+NO_READERS = "This data does not say who cast each vote, so there is nothing to show by reader."
+MOST_READERS_SHOWN = 12
+
+
+def spread(values: Iterable[float], scale: float = 100, digits: int = 1) -> str:
+    """Mean ± SD."""
+    known = pd.Series(values, dtype=float).dropna() * scale
+    if known.empty:
+        return "undefined"
+    return f"{known.mean():.{digits}f}" + (f" ± {known.std():.{digits}f}" if len(known) > 1 else "")
+
+
+def stars(seed_means: pd.Series, baseline: pd.Series) -> str:
+    """Wei et al.'s marks for a gain in a two-sample t-test: p at most 0.05, 0.01 and 0.001."""
+    from scipy.stats import ttest_ind_from_stats
+
+    if min(seed_means.count(), baseline.count()) < 2 or seed_means.mean() <= baseline.mean():
+        return ""
+    samples = [(each.mean(), each.std(), each.count()) for each in (seed_means, baseline)]
+    p = ttest_ind_from_stats(*samples[0], *samples[1]).pvalue
+    return "*" * sum(p <= bound for bound in (0.05, 0.01, 0.001))
+
+
+def _by_level(cohort: Cohort, values: pd.DataFrame) -> dict[str, str]:
+    names = cohort.level_names if len(cohort.level_names) > 1 else {}
+    strata = {**{name: str(level) for level, name in names.items()}, "overall": "all"}
+    return {name: spread(values.value[values.stratum == key]) for name, key in strata.items()}
+
+
+def auc_by_level(
+    study: Study,
+    arms: Sequence[str],
+    protocol: str,
+    published: Mapping[str, Sequence[float]] | None = None,
+) -> pd.DataFrame:
+    """Wei et al.'s Table 3: test AUC (%) by arm and stage. Stars are against the first arm."""
+    values = study.results.values(arms).query("metric == 'auc' and protocol == @protocol")
+    means = values[values.stratum == "all"].groupby(["arm", "stage", "seed"]).value.mean()
+    baseline = means[arms[0], len(study.results.first(arms[0]).keys)]
+    rows = {}
+    for (arm, stage), own in values.groupby(["arm", "stage"], sort=False):
+        rows[arm, int(stage)] = {
+            "images": study.results.first(arm).images[stage - 1],
+            **_by_level(study.cohort_of(arm), own),
+            "t-test": stars(means[arm, stage], baseline),
+        }
+        if published:
+            theirs = published.get(arm, [])
+            comparable = len(theirs) == len(study.results.first(arm).keys)
+            rows[arm, stage]["Wei et al., on MHIST"] = (
+                f"{theirs[stage - 1]:.1f}" if comparable else ""
+            )
+    return pd.DataFrame.from_dict(rows, orient="index").rename_axis(["arm", "stage"])
+
+
+def chosen_by_level(study: Study, arms: Sequence[str], metric: str) -> pd.DataFrame:
+    """A metric (%) of each arm's held-out model, by test level."""
+    values = study.results.values(arms).query("metric == @metric and protocol == 'held_out'")
+    rows = {}
+    for arm in arms:
+        stages = {seed: choice.stage for seed, choice in study.results.chosen(arm).items()}
+        own = values[(values.arm == arm) & (values.stage == values.seed.map(stages))]
+        rows[arm] = {"steps": sum(study.results.first(arm).steps), **_by_level(study.cohort, own)}
+    return pd.DataFrame.from_dict(rows, orient="index").rename_axis("arm")
+
+
+def schedule(study: Study, arms: Sequence[str]) -> pd.DataFrame:
+    """How many images each stage draws from, and how many steps it takes."""
+    runs = [study.results.first(arm) for arm in arms]
+    rows = [
+        [", ".join(map(str, run.images)), ", ".join(map(str, run.steps)), sum(run.steps)]
+        for run in runs
+    ]
+    return pd.DataFrame(
+        rows, pd.Index(arms, name="arm"), ["images by stage", "steps by stage", "steps"]
+    )
+
+
+def pairwise_agreement(cohort: Cohort) -> pd.DataFrame | str:
+    """Wei et al.'s Table 2, or each reader's mean when there are too many for a matrix."""
+    if cohort.votes is None:
+        return NO_READERS
+    agreement = 100 * readers.between_readers(cohort, cohort.table.index)[0].rename_axis("reader")
+    if len(agreement) > MOST_READERS_SHOWN:
+        return agreement.mean().round(1).to_frame("mean with the others").rename_axis("reader")
+    above = np.triu(np.ones(agreement.shape, dtype=bool), 1)
+    return agreement.map(lambda value: spread([value], 1)).where(above, "").iloc[:-1, 1:]
+
+
+def count_statistics(
+    cohort: Cohort, rows: pd.Index, published: Sequence[str]
+) -> pd.DataFrame | str:
+    if not cohort.has_votes:
+        return NO_VOTES
+    ours = readers.from_counts(cohort.counts.loc[rows]).rename_axis("measure")
+    return pd.DataFrame({"this data": ours, "Wei et al., on MHIST": list(published)})
+
+
+def kappas(curves: pd.DataFrame, published: Mapping[str, float]) -> pd.DataFrame:
+    """Each arm's kappa at a threshold chosen without the test set, and at the best on it."""
+    rows = {
+        arm: {
+            "threshold chosen without the test set": spread(own.kappa[own.chosen], 1, 3),
+            "best threshold on the test set": spread(own.groupby("seed").kappa.max(), 1, 3),
+        }
+        for arm, own in curves.groupby("arm", sort=False)
+    }
+    for arm, value in published.items():
+        rows[arm]["Wei et al., best on MHIST"] = f"{value:.3f}"
+    return pd.DataFrame.from_dict(rows, orient="index").rename_axis("arm")
+
+
+def over_seeds(scores: pd.DataFrame, published: Mapping[str, float]) -> pd.DataFrame:
+    """Zhou et al.'s Tables 2 and 3, from each arm's and seed's metrics."""
+    table = scores.groupby("arm", sort=False).agg(lambda values: spread(values, 1, 3))
+    theirs = [f"{published[arm.removesuffix('_multiclass')]:.4f}" for arm in table.index]
+    return table.assign(**{"Zhou et al.'s AUC, on elbows": theirs})
+
+
+def rank_correlations(scores: pd.DataFrame, cohort: Cohort) -> pd.DataFrame:
+    """How a score, a column a seed, ranks the training images beside other measures."""
+    pairs = scores.corr("spearman").to_numpy()[np.triu_indices(scores.shape[1], 1)]
+    rows = {"itself, under another seed": spread(pairs, 1, 2) if len(pairs) else "needs two seeds"}
+    for name, column in {"agreement": "agreement", "the direct score": "difficulty"}.items():
+        other = cohort.train[column]
+        rows[name] = "not in this data"
+        if other.nunique() > 1:
+            rows[name] = spread(scores.corrwith(other, method="spearman"), 1, 2)
+    return pd.Series(rows).rename_axis("with").to_frame("correlation")
+
+
+def comparisons(rows: Sequence[Row]) -> pd.DataFrame:
+    cells = [
+        [row.arm, row.against, row.comparison.seeds, in_points(row.comparison), row.verdict]
+        for row in rows
+    ]
+    columns = ["arm", "against", "seeds", "AUC points (interval)", "verdict"]
+    return pd.DataFrame(cells, columns=columns).set_index(["arm", "against"])
+
+
+def gain_split(study: Study, parts: Mapping[str, tuple[str, str]]) -> pd.DataFrame:
+    cells = [
+        [f"{arm} less {against}", in_points(contrast(study, arm, against))]
+        for arm, against in parts.values()
+    ]
+    return pd.DataFrame(
+        cells, pd.Index(list(parts), name="part"), ["measured as", "AUC points (95% interval)"]
+    )
+
+
+def flattery(study: Study, arms: Sequence[str]) -> pd.DataFrame:
+    """Each arm's AUC (%) with the stage and epochs picked on the test set, and without it."""
+    values = study.results.values(arms).query("metric == 'auc' and stratum == 'all'")
+    paper = values[values.protocol == "paper"].groupby(["arm", "stage"]).value.mean()
+    table = pd.DataFrame(
+        [[paper[arm].max(), study.results.test_auc(arm)] for arm in arms],
+        pd.Index(arms, name="arm"),
+        ["paper", "held_out"],
+    )
+    return (100 * table.assign(**{"flattered by": table.paper - table.held_out})).map(
+        "{:.1f}".format
+    )
