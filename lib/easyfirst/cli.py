@@ -1,0 +1,143 @@
+"""The `easyfirst` command. Each subcommand imports what it needs, so that --help is instant."""
+
+import argparse
+import shutil
+import sys
+from collections.abc import Sequence
+from pathlib import Path
+
+from easyfirst import __version__
+from easyfirst.errors import UserError
+
+CSV_COLUMNS = ["image", "label", "votes", "agreement", "level", "group", "split"]
+
+
+def check(arguments: argparse.Namespace) -> None:
+    from easyfirst.checking import check_study
+    from easyfirst.data.summary import summarise
+    from easyfirst.files import frame_csv
+    from easyfirst.studyfile import find_study, load_settings
+
+    settings = load_settings(find_study(arguments.study), arguments.set)
+    cohort = check_study(settings, only_data=arguments.csv)
+    print(summarise(cohort), file=sys.stderr if arguments.csv else sys.stdout)
+    if arguments.csv:
+        sys.stdout.write(frame_csv(cohort.table[CSV_COLUMNS]))
+
+
+def run(arguments: argparse.Namespace) -> None:
+    from easyfirst.data.summary import summarise
+    from easyfirst.study import Study
+    from easyfirst.studyfile import default_out, find_study, load_settings
+    from easyfirst.sweep.dry_run import dry_run
+    from easyfirst.sweep.runner import Sweep
+
+    file = find_study(arguments.study)
+    settings = load_settings(file, arguments.set)
+    print(f"Checking {file.name}", file=sys.stderr)
+    study = Study(settings, out=arguments.out or default_out(file, settings))
+    if file == (study.out / "settings.yaml").resolve() and arguments.set:
+        raise UserError(
+            "--set would rewrite the study file itself. Edit it, or choose another --out."
+        )
+    print(summarise(study.cohort), end="\n\n", file=sys.stderr)
+    if arguments.dry_run:
+        print(dry_run(study, arguments.workers))
+        return
+    sweep = Sweep(study, arguments.workers)
+    print(f"\n{sweep.run(arguments.slurm, arguments.again)}\n\nReport: {study.out / 'report.html'}")
+    if sweep.failures:
+        raise UserError(
+            *(f"{which} failed: {why}" for which, why in sweep.failures.items()),
+        )
+
+
+def init(arguments: argparse.Namespace) -> None:
+    from easyfirst.files import BUNDLE
+
+    sources = sorted([*BUNDLE.glob("notebooks/*.ipynb"), *BUNDLE.glob("params/*.yaml")])
+    for source in sources:
+        copy = arguments.folder / source.relative_to(BUNDLE)
+        copy.parent.mkdir(parents=True, exist_ok=True)
+        if copy.exists():
+            print(f"Kept your {copy}")
+        else:
+            shutil.copyfile(source, copy)
+    print(
+        f"The notebooks and study files are in {arguments.folder}. There, try: easyfirst run quick"
+    )
+
+
+def predict(arguments: argparse.Namespace) -> None:
+    from easyfirst.predict import predict
+
+    predictions = predict(arguments.out, arguments.images)
+    print(*predictions.notes, file=sys.stderr)
+    sys.stdout.write(predictions.csv)
+
+
+def _positive(text: str) -> int:
+    if not text.isdecimal() or int(text) < 1:
+        raise argparse.ArgumentTypeError(f"give a whole number from 1, not '{text}'")
+    return int(text)
+
+
+def _parser() -> argparse.ArgumentParser:
+    parser = argparse.ArgumentParser(
+        prog="easyfirst", description="Find out whether a curriculum helps on your medical images."
+    )
+    parser.add_argument("--version", action="version", version=__version__)
+    commands = parser.add_subparsers(required=True, metavar="COMMAND")
+    helps = {
+        check: "read everything, train nothing, and summarise",
+        run: "sweep the study's notebooks over its seeds, and write the report",
+        init: "copy the notebooks and study files into a folder, to edit",
+        predict: "print class probabilities for new images as CSV, from a finished study",
+    }
+    of = {}
+    for action, text in helps.items():
+        of[action] = commands.add_parser(action.__name__, help=text, description=text.capitalize())
+        of[action].set_defaults(action=action)
+    for command in (of[check], of[run]):
+        command.add_argument("study", metavar="STUDY", help="a study file, or a name such as quick")
+        command.add_argument(
+            "--set",
+            action="append",
+            default=[],
+            metavar="KEY=VALUE",
+            help="change a key, as in training.epochs=6; may be repeated",
+        )
+    of[check].add_argument("--csv", action="store_true", help="print only the table as understood")
+    option = of[run].add_argument
+    option("--out", type=Path, metavar="DIR", help="the study's folder (default: outputs/NAME)")
+    option(
+        "--workers",
+        type=_positive,
+        metavar="N",
+        help="kernels at once (default: one a GPU or core)",
+    )
+    option("--slurm", action="store_true", help="train as a Slurm job array, or collect one")
+    option("--dry-run", action="store_true", help="count the stored and remaining stages")
+    option("--again", action="store_true", help="execute the notebooks even if nothing has changed")
+    of[init].add_argument("folder", type=Path, metavar="DIR")
+    of[predict].add_argument("out", type=Path, metavar="OUT", help="a finished study's folder")
+    of[predict].add_argument(
+        "images", type=Path, metavar="IMAGES", help="a folder, a zip or an image"
+    )
+    return parser
+
+
+def main(words: Sequence[str] | None = None) -> int:
+    arguments = _parser().parse_args(words)
+    if hasattr(sys.stdout, "reconfigure"):
+        sys.stdout.reconfigure(encoding="utf-8", errors="backslashreplace")  # whatever the locale
+    try:
+        arguments.action(arguments)
+    except (UserError, OSError) as error:
+        sys.stdout.flush()
+        print(f"easyfirst: {error}", file=sys.stderr)
+        return 1
+    except KeyboardInterrupt:
+        print("easyfirst: stopped. The same command goes on from here.", file=sys.stderr)
+        return 130
+    return 0

@@ -1,0 +1,59 @@
+"""Counts a study's stored and remaining stages by running its notebooks with training off."""
+
+import tempfile
+from functools import partial
+from pathlib import Path
+
+from easyfirst.errors import NotTrainedError, UserError, some
+from easyfirst.ledger import DRY_RUN_VARIABLE, Ledger, Run
+from easyfirst.study import Study
+from easyfirst.sweep.devices import worker_environments
+from easyfirst.sweep.kernel import NotebookError
+from easyfirst.sweep.notebook import SweptNotebook
+from easyfirst.sweep.pool import Environment, Pool
+
+
+def planned_runs(study: Study, workers: int | None) -> tuple[list[Run], list[str]]:
+    """The runs that the notebooks ask for, and the notebooks that needed results to go on."""
+    cut_short, existed = [], study.out.exists()
+    with tempfile.TemporaryDirectory() as name:
+        scratch = Path(name)
+
+        def plan(notebook: SweptNotebook, environment: Environment) -> None:
+            try:
+                own = {**environment, DRY_RUN_VARIABLE: str(scratch / "arms")}
+                notebook.run_batch(study.seeds, own, scratch / notebook.source.name)
+            except NotebookError as error:
+                if error.kind != NotTrainedError.__name__:
+                    raise UserError(f"{notebook.name} failed: {error}") from None
+                cut_short.append(notebook.name)
+
+        places = range(len(study.settings.notebooks))
+        notebooks = [SweptNotebook.prepare(study, place, scratch) for place in places]
+        study.out.mkdir(parents=True, exist_ok=True)
+        pool = Pool(worker_environments(workers, study.settings.hardware), lambda: None)
+        pool.run(partial(plan, notebook) for notebook in notebooks if notebook.trains)
+        runs = [run for own in Ledger(scratch / "arms").arms().values() for run in own.values()]
+    if not existed and not any(study.out.iterdir()):
+        study.out.rmdir()
+    return runs, cut_short
+
+
+def dry_run(study: Study, workers: int | None) -> str:
+    runs, cut_short = planned_runs(study, workers)
+    steps = {key: count for run in runs for key, count in zip(run.keys, run.steps, strict=True)}
+    remaining = [count for key, count in steps.items() if not study.store.has(key)]
+    lines = [
+        f"{len(steps) - len(remaining)} stages are stored, and {len(remaining)} remain"
+        f" ({sum(remaining):,} steps)."
+    ]
+    if unknown := [run.arm for run in runs if not run.keys]:
+        lines.append(
+            f"{len(unknown)} more runs need scores from a model that is not trained yet, so their"
+            f" stages are not counted: {some(list(dict.fromkeys(unknown)))}."
+        )
+    if cut_short:
+        lines.append(
+            f"Counting stopped where results are first needed in {some(sorted(cut_short))}."
+        )
+    return "\n".join(lines)

@@ -1,0 +1,102 @@
+"""Has papermill execute one notebook, and finds out whether it really finished."""
+
+import logging
+import os
+import sys
+import tempfile
+import uuid
+from collections.abc import Mapping
+from pathlib import Path
+from subprocess import DEVNULL
+from typing import Any
+
+import nbformat
+import papermill
+from jupyter_client.kernelspec import KernelSpec
+from jupyter_client.manager import AsyncKernelManager
+from nbclient.exceptions import DeadKernelError
+
+from easyfirst.files import write
+
+KERNEL_ENVIRONMENT = {
+    # Training sets its own threads. These keep NumPy from crowding the other workers.
+    "OMP_NUM_THREADS": "1",
+    "OPENBLAS_NUM_THREADS": "1",
+    # glibc would hand each step's activations back to the system and fault them in again.
+    "MALLOC_MMAP_MAX_": "0",
+    "MALLOC_TRIM_THRESHOLD_": str(2**30),
+    "HF_HUB_DISABLE_TELEMETRY": "1",
+    "HF_HUB_DISABLE_PROGRESS_BARS": "1",
+    "HF_HUB_VERBOSITY": "error",
+}
+logging.getLogger("papermill").setLevel(logging.CRITICAL)
+
+
+class NotebookError(Exception):
+    def __init__(self, kind: str, reason: str) -> None:
+        self.kind = kind
+        super().__init__(reason)
+
+
+def _manager(sockets: str, folder: Path, environment: Mapping[str, str]) -> type:
+    """Kernels of this interpreter, reached by IPC: kernels started together race for TCP ports."""
+    command = [sys.executable, "-P", "-m", "easyfirst.sweep.tether", str(os.getpid())]
+    options = ["-f", "{connection_file}", "--HistoryManager.enabled=False"]
+
+    class Manager(AsyncKernelManager):
+        def __init__(self, **settings: Any) -> None:
+            paths = {"ip": f"{sockets}/k", "connection_file": f"{sockets}/k.json"}
+            super().__init__(**settings, **paths, transport="ipc")
+
+        @property
+        def kernel_spec(self) -> KernelSpec:
+            return KernelSpec(argv=command + options, language="python")
+
+        async def start_kernel(self, **_: Any) -> None:  # type: ignore[override]
+            env = {**KERNEL_ENVIRONMENT, **os.environ, **environment}
+            await super().start_kernel(cwd=str(folder), env=env, stdout=DEVNULL, stderr=DEVNULL)
+
+    return Manager
+
+
+def execute(
+    notebook: Any,
+    parameters: dict[str, Any],
+    destination: Path,
+    folder: Path,
+    environment: Mapping[str, str],
+) -> None:
+    """Run it in `folder` and leave it at `destination`, also when it fails."""
+    # After a dead kernel or sys.exit(0) papermill's own record looks complete. This cell does not.
+    token = uuid.uuid4().hex
+    last = nbformat.v4.new_code_cell(f"print('{token}')")
+    notebook = nbformat.from_dict({**notebook, "cells": [*notebook.cells, last]})
+    failure = None
+    # Socket paths have a limit near 100 characters, which TMPDIR on a cluster can pass.
+    with tempfile.TemporaryDirectory(prefix="easyfirst-", dir="/tmp") as scratch:
+        executed = Path(scratch) / "executed.ipynb"
+        try:
+            papermill.execute_notebook(
+                notebook,
+                executed,
+                parameters,
+                kernel_name="python3",
+                language="python",
+                progress_bar=False,
+                request_save_on_cell_execute=False,
+                start_timeout=600,
+                kernel_manager_class=_manager(scratch, folder, environment),
+            )
+        except papermill.PapermillExecutionError as error:
+            failure = NotebookError(error.ename, f"{error.ename}: {error.evalue}")
+        except (DeadKernelError, RuntimeError) as error:
+            raise NotebookError("", f"its kernel died, perhaps out of memory ({error})") from None
+        result = nbformat.read(executed, as_version=4)
+    finished = any(token in output.get("text", "") for output in result.cells.pop().outputs)
+    result.metadata.pop("papermill", None)  # it holds this machine's paths
+    for cell in result.cells:
+        for timing in ("papermill", "execution"):
+            cell.metadata.pop(timing, None)
+    write(destination, nbformat.writes(result))
+    if failure or not finished:
+        raise failure or NotebookError("", "it stopped before its last cell")
