@@ -4,7 +4,7 @@ PYTHON ?= python3
 BIN := .venv/bin
 READY := .venv/.ready
 
-.PHONY: study test quick lint env lab notebooks
+.PHONY: study test quick lint env lab notebooks gpu
 
 study: env
 	$(BIN)/easyfirst run quick-elbow
@@ -20,6 +20,10 @@ lint: env
 	$(BIN)/ruff check .
 	$(BIN)/ruff format --check .
 	$(BIN)/mypy
+
+gpu: env
+	$(BIN)/pytest -m cuda tests/test_cuda.py
+	$(BIN)/python benchmarks/gpu.py
 
 lab: env
 	PATH="$(CURDIR)/$(BIN):$$PATH" jupyter lab notebooks/00_start_here.ipynb

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import operator
 import os
+import warnings
 from collections.abc import Callable, Iterable, Sequence
 from functools import cached_property
 from pathlib import Path
@@ -27,6 +28,9 @@ if TYPE_CHECKING:
     import torch
 
     from easyfirst.training.trainer import Trainer
+
+# timm and Captum import tqdm, which in a notebook asks for widgets that nothing here uses.
+warnings.filterwarnings("ignore", "IProgress not found")
 
 Schedule = Sequence[Stage] | Callable[[int], Sequence[Stage]]
 

@@ -109,17 +109,6 @@ def judge(study: Study, arm: str, baseline: str, controls: list[str] | None = No
     return Answer(verdict, " ".join(parts), rows)
 
 
-def against_baseline(study: Study, answers: list[Answer]) -> list[Row]:
-    """Each judged arm, and each of its controls, against its baseline."""
-    rows = []
-    for first, *controls in (answer.rows for answer in answers if answer.rows):
-        rows.append(first)
-        for control in (row.against for row in controls):
-            found = contrast(study, control, first.against)
-            rows.append(Row(control, first.against, found, read(found, study.settings.margin)))
-    return rows
-
-
 def other_arms(study: Study, baselines: list[str], answers: list[Answer]) -> list[Row]:
     """Every other arm against its task's baseline, with Bonferroni's wider intervals."""
     results = study.results

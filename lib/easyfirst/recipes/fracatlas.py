@@ -42,7 +42,9 @@ def _grey(pixels: np.ndarray) -> Image.Image:
 
 def _look_alikes(images: list[Image.Image]) -> np.ndarray:
     """A number for each image, shared along any chain of near-duplicates."""
-    thumbnails = [np.ravel(image.resize((32, 32), Image.Resampling.BILINEAR)) for image in images]
+    thumbnails = [
+        np.asarray(image.resize((32, 32), Image.Resampling.BILINEAR)).ravel() for image in images
+    ]
     return connected_components(np.corrcoef(thumbnails) > NEAR_DUPLICATE, directed=False)[1]
 
 

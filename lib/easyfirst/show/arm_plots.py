@@ -102,7 +102,7 @@ def auc_by_share(study: Study, arms: Mapping[str, tuple[str, float]], baseline: 
             hue="proxy",
             palette=palette(own.proxy),
             errorbar="sd",
-            dodge=0.2,
+            dodge=0.2 if own.proxy.nunique() > 1 else False,
             linewidth=1.5,
             ax=axes,
         )

@@ -58,7 +58,7 @@ def stages(cohort: Cohort, sets: Sequence[pd.DataFrame]) -> Figure:
 
 
 def probabilities_over_epochs(difficulty: np.ndarray, epochs: int, until: int) -> Figure:
-    numbers = np.arange(1, epochs + 1)
+    numbers = range(1, epochs + 1)
     course = np.array([sampling_probabilities(difficulty, number, until) for number in numbers])
     ranked = np.argsort(difficulty)
     places = {

@@ -2,6 +2,7 @@
 
 import logging
 import os
+import re
 import sys
 import tempfile
 import uuid
@@ -59,6 +60,18 @@ def _manager(sockets: str, folder: Path, environment: Mapping[str, str]) -> type
     return Manager
 
 
+def _fit_to_share(notebook: Any) -> Any:
+    """Without timings, and without the paths that papermill and warnings give away."""
+    notebook.metadata.pop("papermill", None)
+    for cell in notebook.cells:
+        for timing in ("papermill", "execution"):
+            cell.metadata.pop(timing, None)
+        for output in cell.get("outputs", []):
+            if output.get("name") == "stderr":
+                output.text = re.sub(r"(?m)^/.*/(?=[^/]+\.py:\d+: )", "", output.text)
+    return notebook
+
+
 def execute(
     notebook: Any,
     parameters: dict[str, Any],
@@ -93,10 +106,6 @@ def execute(
             raise NotebookError("", f"its kernel died, perhaps out of memory ({error})") from None
         result = nbformat.read(executed, as_version=4)
     finished = any(token in output.get("text", "") for output in result.cells.pop().outputs)
-    result.metadata.pop("papermill", None)  # it holds this machine's paths
-    for cell in result.cells:
-        for timing in ("papermill", "execution"):
-            cell.metadata.pop(timing, None)
-    write(destination, nbformat.writes(result))
+    write(destination, nbformat.writes(_fit_to_share(result)))
     if failure or not finished:
         raise failure or NotebookError("", "it stopped before its last cell")

@@ -162,7 +162,7 @@ class Sweep:
         if seeds := [seed for seed in self.study.seeds if seed not in lacking]:
             try:
                 notebook.run_whole(seeds if lacking else None, environment)
-                announce(f"{notebook.name} written, over {len(seeds)} seeds")
+                announce(f"{notebook.name} is written")
             except NotebookError as error:
                 self.failures[f"{notebook.name}, over all seeds"] = str(error)
 
@@ -172,7 +172,8 @@ class Sweep:
         if arms := [arm for arm in study.results.arms if study.results.first(arm).listed]:
             for protocol, meaning in PROTOCOLS.items():
                 table = auc_by_level(study, arms, protocol).reset_index().to_string(index=False)
-                yield f"Test AUC (%), mean ± SD{simulated}. Protocol {protocol}: {meaning}.\n{table}"
+                title = f"Test AUC (%), mean ± SD{simulated}. Protocol {protocol}: {meaning}."
+                yield f"{title}\n{table}"
 
 
 def _text(path: Path) -> list[str]:

@@ -1,0 +1,51 @@
+"""The GPU benchmark: ResNet-18 at 224 px and batch 16, on simulated tiles at MHIST's size."""
+
+import argparse
+import tempfile
+from pathlib import Path
+
+import torch
+
+import race
+from easyfirst import Study
+from easyfirst.stage import batches
+from easyfirst.sweep.devices import usable_cores
+from simulated_tiles import MHIST_IMAGES, write_tiles
+
+
+def main(folder, images, epochs, seeds):
+    print(
+        torch.cuda.get_device_name()
+        if torch.cuda.is_available()
+        else "No GPU: this only tries the script"
+    )
+    training = {"epochs": epochs, "batch_size": 16}
+    model = {"width": 1, "size": 224}
+    file = race.write_study(
+        folder, write_tiles(folder, images), model=model, training=training, seeds=seeds
+    )
+    slow = race.baseline(file, min(8, usable_cores()))
+    timings = {}
+    for graphs, workers in dict.fromkeys([("false", 1), ("true", 1), ("true", seeds)]):
+        options = ["--set", f"hardware.cuda_graphs={graphs}", "--workers", str(workers)]
+        timings[graphs, workers] = race.ours(file, folder / f"{graphs}-{workers}", slow, *options)[
+            1
+        ]
+
+    steps = epochs * len(batches(len(Study(file).cohort.train), 16))
+    needed = 20 * race.table_3_steps(file, "training.epochs=50")[2]
+    for (graphs, workers), stages in timings.items():
+        rate = workers * steps * len(stages) / sum(stages)
+        # Short stages spend a larger share on the test pass, so the real sweep takes longer.
+        print(
+            f"graphs {graphs}, {workers} workers: {rate:.0f} steps/s,"
+            f" so Table 3 for 20 seeds takes at least {needed / rate / 3600:.1f} h"
+        )
+
+
+if __name__ == "__main__":
+    parser = argparse.ArgumentParser(description=__doc__)
+    for option, default in {"--images": MHIST_IMAGES, "--epochs": 6, "--seeds": 4}.items():
+        parser.add_argument(option, type=int, default=default)
+    with tempfile.TemporaryDirectory() as scratch:
+        main(Path(scratch), **vars(parser.parse_args()))

@@ -1,0 +1,14 @@
+import pytest
+
+from easyfirst import Study
+from tiny import make_study_file
+
+
+@pytest.fixture
+def study_file(tmp_path):
+    return make_study_file(tmp_path)
+
+
+@pytest.fixture
+def study(study_file, tmp_path):
+    return Study(study_file, out=tmp_path / "out")

@@ -1,0 +1,145 @@
+"""Finding, decoding and fitting images."""
+
+import io
+import shutil
+import zipfile
+
+import cv2
+import numpy as np
+import pytest
+from PIL import Image
+from pydicom.encaps import encapsulate
+from pydicom.uid import JPEGLSLossless
+
+from dicom_files import dicom
+from easyfirst import Study
+from easyfirst.data import decode, library
+from easyfirst.data.decode import Preparation, fit
+from easyfirst.data.library import Library
+from easyfirst.data.pixels import prepare
+from easyfirst.errors import UserError
+from easyfirst.settings import Data
+from tiny import make_study_file, save_noise, simulate
+
+RAMP = np.linspace(0, 4095, 256).round().astype(np.uint16).reshape(16, 16)
+LEVELS = np.arange(256).reshape(16, 16)
+
+
+def prepared(folder, size=16, **data):
+    found = Library(folder)
+    return prepare(found, found.files, Data(recipe="lidc", **data), size)
+
+
+@pytest.mark.parametrize("extension", ["png", "tif"])
+@pytest.mark.parametrize("channels", [1, 3])
+def test_twelve_bit_images_keep_their_contrast_under_one_window(tmp_path, extension, channels):
+    for name, values in {"a": RAMP, "b": RAMP // 2}.items():
+        cv2.imwrite(str(tmp_path / f"{name}.{extension}"), np.dstack([values] * channels))
+    pixels = prepared(tmp_path)
+    assert tuple(pixels.preparation.window) == (0, 4095)
+    assert (pixels.array[0] == LEVELS).all() and pixels.array[1].max() == 127
+    assert prepared(tmp_path, window=(0, 2047)).array[1].max() == 255
+
+
+def test_dicom_spellings_of_one_image_give_the_same_pixels(tmp_path):
+    dicom(RAMP).save_as(tmp_path / "plain.dcm", enforce_file_format=True)
+    inverted = dicom(4095 - RAMP, PhotometricInterpretation="MONOCHROME1")
+    inverted.save_as(tmp_path / "inverted", enforce_file_format=True)
+    rescaled = dicom(RAMP * 2 + 200, BitsStored=16, RescaleSlope=0.5, RescaleIntercept=-100)
+    rescaled.save_as(tmp_path / "1.2.840.1", enforce_file_format=True)
+    array = prepared(tmp_path).array
+    assert len(array) == 3 and (array == LEVELS).all()
+
+
+def test_a_missing_dicom_decoder_is_named(tmp_path):
+    file = dicom(RAMP, PixelData=encapsulate([b"\xff\xd8\xff\xf7"]))
+    file.file_meta.TransferSyntaxUID = JPEGLSLossless
+    file.save_as(tmp_path / "a.dcm", enforce_file_format=True)
+    assert "pyjpegls" in prepared(tmp_path)["a.dcm"]
+
+
+def test_exif_orientation_is_applied():
+    upright = np.zeros((32, 16), np.uint8)
+    upright[:8] = 255
+    exif = Image.Exif()
+    exif[0x0112] = 6
+    Image.fromarray(np.rot90(upright)).save(content := io.BytesIO(), "JPEG", exif=exif, quality=95)
+    np.testing.assert_allclose(decode.decode(content.getvalue())[..., 0], upright, atol=8)
+
+
+def test_mixed_modes_and_sizes_make_one_array(tmp_path):
+    for at, mode in enumerate(["L", "P", "RGBA", "RGB", "LA"]):
+        Image.new("L", (10 + 7 * at,) * 2, 90).convert(mode).save(tmp_path / f"{mode}.png")
+    array = prepared(tmp_path).array
+    assert array.shape == (5, 3, 16, 16) and (array == 90).all()
+
+
+def test_an_image_is_padded_not_stretched_and_may_be_cropped():
+    wide = np.full((10, 20, 1), 200, np.uint8)
+    wide[:, :5] = 50
+    padded = fit(wide, Preparation(20, None, 1, None))[0]
+    assert (padded[5:15] == wide[..., 0]).all() and not padded[:5].any() and not padded[15:].any()
+    assert (fit(wide, Preparation(20, 1.0, 1, None)) == 200).all()
+
+
+def test_every_bad_file_is_listed_at_once(study_file, tmp_path):
+    images = tmp_path / "images"
+    save_noise(jpeg := tmp_path / "whole.jpg", size=(64, 64))
+    (images / "scan001.png").write_bytes(jpeg.read_bytes()[:-300])
+    (images / "scan002.png").write_text("text")
+    (images / "scan003.png").unlink()
+    with pytest.raises(UserError) as raised:
+        Study(study_file)
+    found = sorted(raised.value.problems)
+    assert len(found) == 3
+    assert "truncated" in found[0] and "not a PNG" in found[1] and "is not in" in found[2]
+
+
+def test_an_empty_folder_gets_one_message_with_a_path(study_file, tmp_path):
+    shutil.rmtree(tmp_path / "images")
+    (tmp_path / "images").mkdir()
+    with pytest.raises(UserError, match=r"expected .*images/scan000\.png") as raised:
+        Study(study_file)
+    assert len(raised.value.problems) == 1
+
+
+def test_a_nested_zip_with_bare_names_equals_the_folder(study_file, tmp_path):
+    expected = Study(study_file).cohort.pixels
+    with zipfile.ZipFile(tmp_path / "images.zip", "w") as archive:
+        for path in (tmp_path / "images").iterdir():
+            archive.write(path, f"deep/{path.stem[-1]}/{path.name.upper()}")
+            archive.writestr(f"__MACOSX/deep/{path.name}", "")
+    table = simulate(tmp_path).replace(r"\.png", "", regex=True)
+    shutil.rmtree(tmp_path / "images")
+    cohort = Study(make_study_file(tmp_path, table, {"images": "images.zip"})).cohort
+    assert (cohort.pixels == expected).all() and not (tmp_path / "deep").exists()
+
+
+def test_folders_in_a_name_tell_files_apart_and_are_never_contradicted(tmp_path):
+    for name in ("a/1.png", "b/1.png", "b/2.png"):
+        save_noise(tmp_path / name)
+    find = Library(tmp_path).candidates
+    assert find("a\\1.png") == find("images/a/1") == find("C:\\scans\\a\\1.png") == ["a/1.png"]
+    assert find("1.png") == ["a/1.png", "b/1.png"] and find("a/2.png") == []
+
+
+def test_an_edited_image_or_damaged_cache_is_decoded_again(study_file, tmp_path, monkeypatch):
+    monkeypatch.setenv("EASYFIRST_CACHE", str(tmp_path / "cache"))
+    before = Study(study_file).cohort.pixels.copy()
+    next((tmp_path / "cache").glob("*.u8")).write_bytes(b"cut")
+    assert (Study(study_file).cohort.pixels == before).all()
+    save_noise(tmp_path / "images" / "scan000.png", 1234)
+    assert (Study(study_file).cohort.pixels != before).any(axis=(1, 2, 3)).sum() == 1
+
+
+def test_images_past_the_limits_are_refused(tmp_path, monkeypatch):
+    Image.new("1", (9000, 9000)).save(tmp_path / "huge.png")
+    pages = [Image.new("L", (4, 4))] * 2
+    pages[0].save(tmp_path / "stack.tif", save_all=True, append_images=pages[1:])
+    reasons = prepared(tmp_path)
+    assert "80 megapixels" in reasons["huge.png"] and "several pages" in reasons["stack.tif"]
+    monkeypatch.setattr(library, "MAX_UNPACKED_BYTES", 1000)
+    with zipfile.ZipFile(tmp_path / "bomb.zip", "w", zipfile.ZIP_DEFLATED) as archive:
+        archive.writestr("a.png", bytes(2000))
+    with pytest.raises(UserError, match="unpacks past the limit"):
+        Library(tmp_path / "bomb.zip")

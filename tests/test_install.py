@@ -1,0 +1,36 @@
+"""The wheel works away from the checkout."""
+
+import os
+import subprocess
+import sys
+
+import pytest
+
+from tiny import ROOT, easyfirst, make_study_file
+
+
+@pytest.mark.slow
+def test_a_wheel_carries_the_notebooks_and_studies(tmp_path):
+    site, work = tmp_path / "site", tmp_path / "work"
+    install = [sys.executable, "-m", "pip", "install", "--no-deps", "--target", site, ROOT]
+    subprocess.run(install, check=True, capture_output=True)
+    work.mkdir()
+    environment = os.environ | {"PYTHONPATH": str(site)}
+    del environment["EASYFIRST_OUTPUTS"]
+    there = {"cwd": work, "env": environment}
+    where = "from easyfirst.files import BUNDLE; print(BUNDLE)"
+    assert subprocess.check_output([sys.executable, "-c", where], text=True, **there).startswith(
+        str(site)
+    )
+
+    easyfirst("run", make_study_file(work, notebooks=["01_data_stats"]), **there)
+    assert (work / "outputs" / "study" / "report.html").exists()
+
+    easyfirst("init", "mine", **there)
+    copied = {path.relative_to(work / "mine") for path in work.glob("mine/*/*")}
+    originals = [*ROOT.glob("notebooks/*.ipynb"), *ROOT.glob("params/*.yaml")]
+    assert copied == {path.relative_to(ROOT) for path in originals}
+    (edited := work / "mine" / "params" / "quick.yaml").write_text("edited")
+    assert (
+        "Kept your" in easyfirst("init", "mine", **there).stdout and edited.read_text() == "edited"
+    )

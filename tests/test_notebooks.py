@@ -1,0 +1,104 @@
+"""The notebooks on other shapes of data, and proof that nbval would notice a break."""
+
+import os
+import statistics
+import subprocess
+import sys
+
+import nbformat
+import pytest
+
+import both_ends
+from tiny import ROOT, make_study_file, simulate
+
+NOTEBOOKS = sorted(ROOT.glob("notebooks/*.ipynb"))
+TEN = [f"grade {k}" for k in range(10)]
+SHAPES = {
+    "three readers": ({"readers": 3}, {"difficulty": "score"}, ["curriculum of 2 stages"]),
+    "counts only": (
+        {},
+        {"votes": None, "counts": {"malignant": "n", "benign": None}, "total": 7, "validation": 0},
+        ["does not say who cast each vote", "direct arm is left out"],
+    ),
+    "ten classes": (
+        {"count": 200, "classes": TEN},
+        {"reference": "score"},
+        ["so there is no curve", "Multi-class task", "score alone has a test AUC"],
+    ),
+    "labels only": (
+        {},
+        {"votes": None, "label": "label"},
+        ["no agreement curriculum to judge", "pacing does not apply", "Does vog help?"],
+    ),
+}
+
+
+def code_cells(path):
+    return [cell for cell in nbformat.read(path, 4).cells if cell.cell_type == "code"]
+
+
+@pytest.mark.slow
+@pytest.mark.filterwarnings("error::RuntimeWarning")
+@pytest.mark.parametrize("shape", SHAPES)
+def test_every_notebook_runs_or_says_why_not(shape, tmp_path, monkeypatch):
+    options, data, sentences = SHAPES[shape]
+    table = simulate(tmp_path, **options)
+    table["n"] = (table.filter(like="doctor") == "malignant").sum(axis=1)
+    training = {"epochs": 2, "batch_size": 64, "augment": "none"}
+    file = make_study_file(tmp_path, table, data, seeds=1, training=training)
+    shown = []
+    monkeypatch.setattr("easyfirst.show.page._show", shown.append)
+    for path in NOTEBOOKS:
+        names = {"params": file, "out": tmp_path / "out", "only_seeds": None}
+        for cell in code_cells(path)[1:]:
+            exec(compile(cell.source, f"{path.name}, cell {cell.id}", "exec"), names)
+    text = " ".join(output.get("text/html", "") for output in shown)
+    assert [
+        each for each in [*sentences, "one seed cannot give an interval"] if each not in text
+    ] == []
+
+
+@pytest.mark.parametrize("path", NOTEBOOKS, ids=lambda path: path.stem)
+def test_a_committed_notebook_is_executed_short_celled_and_clean(path):
+    cells = code_cells(path)
+    assert [cell.execution_count for cell in cells] == list(range(1, len(cells) + 1))
+    assert statistics.median(len(cell.source.splitlines()) for cell in cells) <= 6
+    assert {output.output_type for cell in cells for output in cell.outputs} == {"display_data"}
+    assert str(ROOT) not in path.read_text()
+
+
+def nbval(notebook, tmp_path):
+    nbformat.write(notebook, copy := tmp_path / "copy.ipynb")
+    sanitise = ["--nbval-sanitize-with", ROOT / "tests" / "nbval.cfg"]
+    command = [sys.executable, "-m", "pytest", "--nbval", "--nbval-current-env", *sanitise, copy]
+    environment = os.environ | {"EASYFIRST_OUTPUTS": str(tmp_path)}
+    return subprocess.run(
+        command, capture_output=True, text=True, cwd=tmp_path, env=environment
+    ).stdout
+
+
+@pytest.mark.slow
+def test_nbval_fails_on_a_changed_count(tmp_path):
+    text = (ROOT / "notebooks" / "01_data_stats.ipynb").read_text()
+    assert text.count("<td>421</td>") == 1
+    said = nbval(nbformat.reads(text.replace("<td>421</td>", "<td>422</td>"), 4), tmp_path)
+    assert " 1 failed" in said and "Cell outputs differ" in said
+
+
+@pytest.mark.slow
+def test_nbval_fails_on_a_broken_trainer(tmp_path):
+    notebook = nbformat.read(ROOT / "notebooks" / "02_agreement_curriculum.ipynb", 4)
+    notebook.cells[1].source += """
+from easyfirst.training.step import Step
+learn = Step.eager
+Step.eager = lambda self, pixels, draws, targets: learn(self, pixels, draws, targets.flip(1))
+"""
+    said = nbval(notebook, tmp_path)
+    assert " 1 failed" in said and "AssertionError" in said and "did not learn" in said
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize("shuffle", [False, True], ids=["noisy labels", "shuffled agreement"])
+def test_the_verdict_finds_a_planted_gain_and_no_other(tmp_path, shuffle):
+    answer = both_ends.answer(tmp_path, shuffle)
+    assert (answer.verdict == "helps") != shuffle and "simulated" in answer.sentence

@@ -1,0 +1,103 @@
+"""Small simulated studies, and ways to run them."""
+
+import subprocess
+import sys
+import time
+from pathlib import Path
+
+import nbformat
+import numpy as np
+import pandas as pd
+import pytest
+import yaml
+from PIL import Image
+
+ROOT = Path(__file__).parents[1]
+SHARED = ROOT.parent / "shared" / "data"
+needs_shared = pytest.mark.skipif(not SHARED.is_dir(), reason="the real data is not at hand")
+COMMAND = [sys.executable, "-m", "easyfirst"]
+ARMS = """
+study.train("vanilla", [Stage(train)])
+study.train("curriculum", [Stage(train[train.level <= k]) for k in study.cohort.levels])
+"""
+
+
+def save_noise(path, seed=0, size=(16, 16), lift=0):
+    path.parent.mkdir(parents=True, exist_ok=True)
+    pixels = np.random.default_rng(seed).integers(120, size=size[::-1]) + lift
+    Image.fromarray(pixels.astype(np.uint8)).save(path)
+
+
+def simulate(folder, count=96, readers=7, classes=("benign", "malignant")):
+    """Brighter images for later classes. Every level of agreement holds every class."""
+    rng, rows = np.random.default_rng(0), []
+    for number in range(count):
+        target, dissent = number % len(classes), number // len(classes) % ((readers + 1) // 2)
+        name = f"scan{number:03}.png"
+        save_noise(folder / "images" / name, number, lift=120 * target // (len(classes) - 1))
+        votes = rng.permutation([target - 1] * dissent + [target] * (readers - dissent))
+        rows.append(
+            {
+                "image": name,
+                "patient": f"p{number // 2}",
+                "label": classes[target],
+                "split": "test" if number >= count * 3 // 4 else "train",
+                "score": int(rng.integers(1, 5)),
+                **{f"doctor_{k}": classes[vote] for k, vote in enumerate(votes, 1)},
+            }
+        )
+    return pd.DataFrame(rows)
+
+
+def make_study_file(folder, table=None, data=(), **settings):
+    (simulate(folder) if table is None else table).to_csv(folder / "labels.csv", index=False)
+    columns = {"image": "image", "votes": ["doctor_*"], "group": "patient", "split": "split"}
+    tree = {
+        "data": {"table": "labels.csv", "images": "images", **columns, **dict(data)},
+        "model": {"width": 0.125, "size": 16},
+        "training": {"epochs": 3, "batch_size": 16, "augment": "flips"},
+        "seeds": 2,
+        "proxies": {"teacher": None},
+    }
+    (folder / "study.yaml").write_text(yaml.safe_dump(tree | settings), encoding="utf-8")
+    return folder / "study.yaml"
+
+
+def make_notebook(path, body=ARMS):
+    """A user's own notebook: no tag but `parameters`, and a kernel that is not installed."""
+    new = nbformat.v4.new_code_cell
+    cells = [
+        new("params = 'quick'\nout = None\nonly_seeds = None", metadata={"tags": ["parameters"]}),
+        new(
+            "from easyfirst import Stage, Study\n"
+            "study = Study(params, out=out, only_seeds=only_seeds)\ntrain = study.cohort.train"
+        ),
+        new(body),
+    ]
+    kernel = {"name": "elsewhere", "display_name": "Elsewhere", "language": "python"}
+    nbformat.write(nbformat.v4.new_notebook(cells=cells, metadata={"kernelspec": kernel}), path)
+    return path.name
+
+
+def easyfirst(*words, expect=0, **options):
+    done = subprocess.run(
+        [*COMMAND, *map(str, words)], capture_output=True, text=True, timeout=900, **options
+    )
+    assert done.returncode == expect, done.stderr
+    assert "Traceback" not in done.stderr, done.stderr
+    return done
+
+
+def trained(out):
+    """The stages that have been trained in a folder, once for each time."""
+    log = Path(out) / "store" / "trained.log"
+    return (
+        [line.rpartition(":")[0] for line in log.read_text().splitlines()] if log.exists() else []
+    )
+
+
+def wait_until(condition, seconds=240):
+    deadline = time.monotonic() + seconds
+    while not condition():
+        assert time.monotonic() < deadline, "it never happened"
+        time.sleep(0.05)
