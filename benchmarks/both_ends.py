@@ -1,6 +1,6 @@
 """The verdict on simulated data where the truth is known: one curriculum helps, and one cannot.
 
-The majority is wrong on 60% of the disputed training images, while validation and test labels are
+The majority is wrong on 75% of the disputed training images, while validation and test labels are
 true. In the second study the same agreement values are dealt to the training images at random.
 """
 
@@ -17,7 +17,7 @@ from easyfirst.scheduling import nested_random
 from easyfirst.settings import Settings
 
 SIZES = {"train": 400, "validation": 80, "test": 240}
-SIDE, READERS, UNANIMOUS, MISLED = 16, 7, 0.3, 0.6
+SIDE, READERS, UNANIMOUS, MISLED = 16, 7, 0.3, 0.75
 
 
 def simulate(folder, shuffle):

@@ -58,6 +58,36 @@ def test_every_notebook_runs_or_says_why_not(shape, tmp_path, monkeypatch):
     ] == []
 
 
+@pytest.mark.slow
+@pytest.mark.parametrize(("name", "expected"), [("mhist", 20), ("elbow", 7)])
+def test_a_papers_study_keeps_its_weights_under_20_gb(name, expected, tmp_path):
+    """A small copy of the study shows how many weights files a seed keeps."""
+    real = load_settings(find_study(name))
+    subtypes = ("normal", "ulnar", "radial", "humeral")
+    table = simulate(tmp_path, classes=subtypes) if name == "elbow" else None
+    data = (
+        {"votes": None, "label": "label", "normal": "normal", "difficulty": "score"}
+        if name == "elbow"
+        else {}
+    )
+    small = {
+        "vog": {"checkpoints": real.vog.checkpoints},
+        "proxies": {"teacher": {"width": 0.25}},
+        "training": {"epochs": 3, "batch_size": 64},
+    }
+    file = make_study_file(tmp_path, table, data | {"validation": 0}, **small)
+    for path in real.notebooks:
+        names = {"params": file, "out": tmp_path / "out", "only_seeds": 0}
+        for cell in code_cells(path):
+            if not cell.metadata.get("tags"):
+                exec(cell.source, names)
+    with torch.device("meta"):
+        state = timm.create_model(real.model.name, num_classes=4).state_dict()
+    files = len(list(tmp_path.glob("out/store/weights/*")))
+    assert files == expected
+    assert (files * real.seeds + 1) * sum(value.nbytes for value in state.values()) < 19.5e9
+
+
 @pytest.mark.parametrize("path", NOTEBOOKS, ids=lambda path: path.stem)
 def test_a_committed_notebook_is_executed_short_celled_and_clean(path):
     cells = code_cells(path)

@@ -2,6 +2,7 @@
 
 import io
 import json
+import re
 import shutil
 import subprocess
 import sys
@@ -91,9 +92,11 @@ def test_a_users_text_stays_text(swept):
 def test_predict_and_plain_timm_repeat_the_stored_predictions(swept, capsys):
     folder, out = swept[0], swept[0] / "out"
     config = json.loads((out / "model" / "config.json").read_text())
-    arm, seed = config["easyfirst"]["chosen"].split(", seed ")
+    arm, seed, stage = re.match(
+        r"(\w+), seed (\d+), stage (\d+)", config["easyfirst"]["chosen"]
+    ).groups()
     study = Study(folder / "study.yaml", out)
-    expected, names = study.results.chosen(arm)[int(seed[0])].test, study.cohort.test.image
+    expected, names = study.results.chosen(arm, int(stage))[int(seed)].test, study.cohort.test.image
 
     assert main(["predict", str(out), str(folder / "images")]) == 0
     table = pd.read_csv(io.StringIO(capsys.readouterr().out), index_col="image")

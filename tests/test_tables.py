@@ -183,6 +183,14 @@ def test_an_answer_that_never_wins_is_cast_but_is_no_class(read, table, answer):
     assert f"'{answer}' gets 1 of the votes but is never a label" in summarise(cohort)
 
 
+def test_labels_spelt_unlike_the_votes_are_noticed(read, table):
+    with pytest.raises(UserError, match="no vote equals any label"):
+        read(table.assign(label=table.label.str[0]), label="label")
+    table.loc[0, "label"] = "benim"
+    said = summarise(read(table, label="label"))
+    assert "No reader votes for benim" in said and "'benim' has under 5 images" in said
+
+
 def test_sixty_readers_with_missing_votes(read, tmp_path):
     table = simulate(tmp_path, 240, readers=61)
     readers = table.filter(like="doctor").columns

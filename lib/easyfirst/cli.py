@@ -47,9 +47,7 @@ def run(arguments: argparse.Namespace) -> None:
     sweep = Sweep(study, arguments.workers)
     print(f"\n{sweep.run(arguments.slurm, arguments.again)}\n\nReport: {study.out / 'report.html'}")
     if sweep.failures:
-        raise UserError(
-            *(f"{which} failed: {why}" for which, why in sweep.failures.items()),
-        )
+        raise UserError(*(f"{which} failed: {why}" for which, why in sweep.failures.items()))
 
 
 def init(arguments: argparse.Namespace) -> None:

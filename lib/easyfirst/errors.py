@@ -27,7 +27,7 @@ class NotTrainedError(UserError):
     """A result was asked for that no stage has produced."""
 
 
-def suggest(word: str, known: Iterable[str], cutoff: float = 0.5) -> str:
+def suggest(word: str, known: Iterable[str], cutoff: float = 0.6) -> str:
     nearest = get_close_matches(word, list(known), n=1, cutoff=cutoff)
     return f" Did you mean '{nearest[0]}'?" if nearest else ""
 

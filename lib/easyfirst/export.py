@@ -6,33 +6,43 @@ from dataclasses import asdict
 import numpy as np
 
 from easyfirst.files import write
+from easyfirst.results import Choice
 from easyfirst.study import Study
 
 FOLDER = "model"
 
 
-def export_model(study: Study) -> str:
-    """The arm with the best mean validation AUC, and its best seed. Returns what was done.
+def choose(study: Study, arms: list[str]) -> tuple[str, int, Choice]:
+    """The arm with the best mean validation AUC, and its seed and stage with the least loss there.
 
+    Loss decides among the arm's models because their probabilities are what a user will read.
     With no validation split nothing can be compared, so it is the first arm's first seed.
     """
+    results, labels = study.results, study.cohort.validation.target.to_numpy()
+    if not len(labels):
+        return arms[0], *next(iter(results.chosen(arms[0]).items()))
+
+    def mean_auc(arm: str) -> float:
+        return float(np.mean([each.validation_auc for each in results.chosen(arm).values()]))
+
+    def loss(model: tuple[int, Choice]) -> float:
+        return -np.log(model[1].validation[np.arange(len(labels)), labels].clip(1e-9)).mean()
+
+    arm = max(arms, key=mean_auc)
+    stages = range(1, len(results.first(arm).keys) + 1)
+    return arm, *min((pair for at in stages for pair in results.chosen(arm, at).items()), key=loss)
+
+
+def export_model(study: Study) -> str:
+    """Returns a sentence on what was chosen."""
     results, cohort, folder = study.results, study.cohort, study.out / FOLDER
     (folder / "config.json").unlink(missing_ok=True)
     runs = [results.first(arm) for arm in results.arms]
-    choices = {
-        run.arm: results.chosen(run.arm)
-        for run in runs
-        if run.kept and run.listed and run.task == cohort.task
-    }
-    if not choices:
+    arms = [run.arm for run in runs if run.kept and run.listed and run.task == cohort.task]
+    if not arms:
         return "No arm kept its weights, so there is no model for `easyfirst predict`."
-    scores = {
-        arm: {seed: np.nan_to_num(choice.validation_auc) for seed, choice in own.items()}
-        for arm, own in choices.items()
-    }
-    arm = max(scores, key=lambda name: np.mean(list(scores[name].values())))
-    seed = max(scores[arm], key=scores[arm].__getitem__)
-    run, choice = results.runs(arm)[seed], choices[arm][seed]
+    arm, seed, choice = choose(study, arms)
+    run = results.runs(arm)[seed]
     key, how, (mean, sd) = run.keys[choice.stage - 1], cohort.preparation, cohort.moments
     rule = (
         "the best on validation"

@@ -131,6 +131,15 @@ def _review_answers(
     cast = Counter[str]()
     for reading in everything:
         cast.update(reading.counts)
+    voted = {merged.get(answer, answer) for answer in cast}
+    unvoted = [readings.answers[name] for name in classes if merged.get(name, name) not in voted]
+    if cast and len(unvoted) == len(classes) > 0:
+        problems.append(
+            f"{file}: no vote equals any label ({some(unvoted)}), so there is no agreement."
+            " Spell the labels as the votes are spelt."
+        )
+    elif cast and unvoted:
+        notes.append(f"No reader votes for {some(unvoted)}. Is it spelt otherwise in the votes?")
     for answer in sorted(set(classes) | set(cast), key=natural):
         spelt = readings.answers[answer]
         if answer in LOOKS_MISSING - declared:

@@ -70,8 +70,11 @@ def split_problems(table: pd.DataFrame, twins: Sequence[str], data: Data) -> lis
     classes = set(table.label)
     if len(classes) < 2:
         return problems
-    if absent := sorted(classes - set(table.label[table.split == "train"])):
-        problems.append(f"{file}: no training image is {some(absent)}. Change the split or labels.")
+    for name in sorted(classes - set(table.label[table.split == "train"])):
+        problems.append(
+            f"{file}, rows {some(sorted(table.row[table.label == name]))}: the class {name!r} has"
+            " no training image. Correct its spelling, or change the split."
+        )
     advice = {
         "test": "Add patients of the rarer class, or give a split of your own in `data.split`.",
         "validation": "Add patients of the rarer class, or set `data.validation: 0`.",

@@ -6,6 +6,7 @@ from easyfirst.data.cohort import Cohort
 from easyfirst.errors import some
 
 NEARLY_ONE_CLASS = 0.9
+FEW_IMAGES = 5
 SPLITS = ["train", "validation", "test"]
 
 
@@ -29,6 +30,9 @@ def warnings(cohort: Cohort) -> list[str]:
             "There are no groups, so each image is taken as its own patient. If patients have"
             " several images, name their column in `data.group`, or the results will flatter."
         )
+    sizes = cohort.table.label.value_counts()
+    if rare := [repr(name) for name in sizes.index[sizes < FEW_IMAGES]]:
+        found.append(f"The class {some(rare)} has under {FEW_IMAGES} images. Is it a misspelling?")
     for level, labels in cohort.train.groupby("level").label:
         shares = labels.value_counts(normalize=True)
         if shares.iloc[0] >= NEARLY_ONE_CLASS:

@@ -129,7 +129,7 @@ def kappa_over_thresholds(curves: pd.DataFrame, readers: pd.Series, mean_name: s
     )
     for at, value in enumerate(readers if len(readers) > 1 else []):
         axes.axhline(
-            value, color="0.6", linewidth=0.8, linestyle=":", label=None if at else "each reader"
+            value, color="0.3", linewidth=1, linestyle=":", label=None if at else "each reader"
         )
     axes.axhline(readers.mean(), color="black", linestyle="--", label=mean_name)
     axes.set(
@@ -194,7 +194,7 @@ def forest(study: Study, rows: Sequence[Row], primary: int) -> Figure:
         xlabel="Test AUC less the baseline's (points); the margin is shaded",
         ylim=(0.3 - len(rows), 0.7),
     )
-    right.set(xlabel="Steps (× baseline)")
+    right.set(xlabel="Steps")
     right.margins(x=0.45)
     right.xaxis.set_major_locator(MaxNLocator(2))
     return figure

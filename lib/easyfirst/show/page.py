@@ -42,6 +42,7 @@ class Page:
     ) -> None:
         """`any_rows` is for a table whose rows depend on which other notebooks have run."""
         if isinstance(frame, str):
+            self._withdraw(f"tables/{name}.csv", f"tables/{name}.tex")
             return self.say(frame)
         caption += self._mark
         styled = frame.style.format(precision=3, na_rep="undefined", escape="latex")
@@ -63,6 +64,7 @@ class Page:
 
     def figure(self, figure: Figure | str, name: str, title: str) -> None:
         if isinstance(figure, str):
+            self._withdraw(f"figures/{name}.pdf")
             return self.say(figure)
         title += self._mark
         figure.suptitle(title, fontweight="bold", fontsize="medium", wrap=True)
@@ -71,6 +73,11 @@ class Page:
         figure.savefig(png, format="png", dpi=110)
         write(self._out / "figures" / f"{name}.pdf", pdf.getvalue())
         return _show({"image/png": png.getvalue(), "text/plain": f"Figure: {title}"})
+
+    def _withdraw(self, *files: str) -> None:
+        """An earlier run's file must not outlive a change of data, or of `private`."""
+        for file in files:
+            (self._out / file).unlink(missing_ok=True)
 
 
 def _show_html(html: str, text: str, trained: bool) -> None:

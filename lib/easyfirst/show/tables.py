@@ -1,6 +1,6 @@
 """Tables as a paper would print them."""
 
-from collections.abc import Iterable, Mapping, Sequence
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 
 import numpy as np
 import pandas as pd
@@ -13,6 +13,10 @@ from easyfirst.study import Study
 NO_VOTES = "This data has no image with two votes, so there is no agreement to show."
 NO_READERS = "This data does not say who cast each vote, so there is nothing to show by reader."
 MOST_READERS_SHOWN = 12
+PROTOCOLS = {
+    "paper": "the five best test epochs, as Wei et al. chose them; it flatters",
+    "held_out": "epochs chosen without the test set",
+}
 
 
 def spread(values: Iterable[float], scale: float = 100, digits: int = 1) -> str:
@@ -64,6 +68,20 @@ def auc_by_level(
                 f"{theirs[stage - 1]:.1f}" if comparable else ""
             )
     return pd.DataFrame.from_dict(rows, orient="index").rename_axis(["arm", "stage"])
+
+
+def main_tables(study: Study) -> Iterator[str]:
+    """Every listed arm as plain text, for each task and protocol."""
+    runs = [run for run in map(study.results.first, study.results.arms) if run.listed]
+    simulated = " on simulated data" if study.cohort.data.simulated else ""
+    for task in dict.fromkeys(run.task for run in runs):
+        arms = [run.arm for run in runs if run.task == task]
+        for protocol, meaning in PROTOCOLS.items():
+            table = auc_by_level(study, arms, protocol).reset_index().to_string(index=False)
+            yield (
+                f"Protocol {protocol}: {meaning}.\nTest AUC (%){simulated}, mean ± SD."
+                f" Stars mark a gain over {arms[0]}, counting seeds alone.\n{table}"
+            )
 
 
 def chosen_by_level(study: Study, arms: Sequence[str], metric: str) -> pd.DataFrame:
@@ -171,5 +189,5 @@ def flattery(study: Study, arms: Sequence[str]) -> pd.DataFrame:
         ["paper", "held_out"],
     )
     return (100 * table.assign(**{"flattered by": table.paper - table.held_out})).map(
-        "{:.1f}".format
+        "{:z.1f}".format
     )

@@ -13,7 +13,7 @@ from easyfirst.analysis.methods import provenance
 from easyfirst.errors import UserError, some
 from easyfirst.export import export_model
 from easyfirst.files import digest, frame_csv, read_json, write
-from easyfirst.show.tables import auc_by_level
+from easyfirst.show.tables import main_tables
 from easyfirst.study import Study
 from easyfirst.studyfile import settings_text
 from easyfirst.sweep.devices import worker_environments
@@ -21,10 +21,6 @@ from easyfirst.sweep.kernel import NotebookError
 from easyfirst.sweep.notebook import SweptNotebook
 from easyfirst.sweep.pool import Environment, LogFollower, Pool, announce
 
-PROTOCOLS = {
-    "paper": "the five best test epochs, as Wei et al. chose them; it flatters",
-    "held_out": "epochs chosen without the test set",
-}
 PRODUCTS = ("store/*/*.safetensors", "executed/*", "tables/*", "figures/*", "model/*")
 TOP_FILES = (
     "results.csv",
@@ -155,7 +151,7 @@ class Sweep:
         in_order = sorted(notebooks, key=lambda notebook: not notebook.concludes)
         executed = [each.executed for each in in_order if each.executed.exists()]
         write_report(study.settings.name, executed, list(self.failures), out / "report.html")
-        return "\n\n".join([*self._tables(), *_text(out / "verdict.txt"), export_model(study)])
+        return "\n\n".join([*main_tables(study), *_text(out / "verdict.txt"), export_model(study)])
 
     def _read_all(self, notebook: SweptNotebook, environment: Environment) -> None:
         lacking = notebook.remaining(self.study.seeds)
@@ -165,15 +161,6 @@ class Sweep:
                 announce(f"{notebook.name} is written")
             except NotebookError as error:
                 self.failures[f"{notebook.name}, over all seeds"] = str(error)
-
-    def _tables(self) -> Iterator[str]:
-        study = self.study
-        simulated = ", on simulated data" if study.cohort.data.simulated else ""
-        if arms := [arm for arm in study.results.arms if study.results.first(arm).listed]:
-            for protocol, meaning in PROTOCOLS.items():
-                table = auc_by_level(study, arms, protocol).reset_index().to_string(index=False)
-                title = f"Test AUC (%), mean ± SD{simulated}. Protocol {protocol}: {meaning}."
-                yield f"{title}\n{table}"
 
 
 def _text(path: Path) -> list[str]:
