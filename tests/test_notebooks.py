@@ -7,8 +7,11 @@ import sys
 
 import nbformat
 import pytest
+import timm
+import torch
 
 import both_ends
+from easyfirst.studyfile import find_study, load_settings
 from tiny import ROOT, make_study_file, simulate
 
 NOTEBOOKS = sorted(ROOT.glob("notebooks/*.ipynb"))

@@ -10,6 +10,7 @@ from matplotlib.figure import Figure
 from matplotlib.ticker import MaxNLocator
 
 from easyfirst.analysis.verdict import Row
+from easyfirst.data.cohort import Cohort
 from easyfirst.metrics import auc, confidence_bins
 from easyfirst.show.theme import GREY, canvas, colour, legend_beside, level_colours, palette
 from easyfirst.study import Study
@@ -115,8 +116,12 @@ def auc_by_share(study: Study, arms: Mapping[str, tuple[str, float]], baseline: 
     return figure
 
 
-def kappa_over_thresholds(curves: pd.DataFrame, readers: pd.Series, mean_name: str) -> Figure:
+def kappa_over_thresholds(
+    cohort: Cohort, curves: pd.DataFrame, readers: pd.Series, mean_name: str
+) -> Figure | str:
     """Wei et al.'s Figure 7. `readers` holds each one's mean kappa with the others."""
+    if len(cohort.classes) > 2:
+        return "With more than two classes the model gives its likeliest, so there is no curve."
     figure, (axes,) = canvas(size=(7, 3.8))
     sns.lineplot(
         curves,

@@ -22,7 +22,7 @@ class Page:
     """
 
     def __init__(self, study: Study) -> None:
-        self._out = study.out
+        self._out, self._about = study.out, study.cohort.data.about
         self._mark = " (simulated data)" if study.cohort.data.simulated else ""
 
     def say(self, *paragraphs: str, trained: bool = False, strong: bool = False) -> None:
@@ -30,6 +30,9 @@ class Page:
         template = "<p><strong>{}</strong></p>" if strong else "<p>{}</p>"
         html = "".join(template.format(escape(paragraph)) for paragraph in shown)
         _show_html(html, "Computed from training." if trained else "\n".join(shown), trained)
+
+    def describe_data(self) -> None:
+        self.say(self._about or "This study's file does not describe its data.")
 
     def table(
         self,
