@@ -56,6 +56,6 @@ if __name__ == "__main__":
             np.arange(1000) % classes, *rng.random((2, 20, 1000, classes)), np.arange(1000) // 2
         )
         print(f"20 seeds, 1,000 images, {classes} classes: {time.perf_counter() - started:.2f} s")
-    rates = {(case, seeds): simulate(case, seeds, 2000) for case in CASES for seeds in (5, 20)}
-    print("Share of 2,000 simulated studies whose interval excludes zero")
+    rates = {(case, seeds): simulate(case, seeds, 1000) for case in CASES for seeds in (5, 20)}
+    print("Share of 1,000 simulated studies whose interval excludes zero")
     print(pd.DataFrame(rates).T.map("{:.1%}".format))
