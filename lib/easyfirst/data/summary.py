@@ -67,7 +67,7 @@ def summarise(cohort: Cohort) -> str:
             f"Left out, {why}: {len(names)} ({some(names)})."
             for why, names in cohort.left_out.items()
         ),
-        *([] if cohort.left_out else ["Nothing was left out."]),
+        *([] if cohort.left_out else ["No row of the table was left out."]),
         *(f"Warning: {warning}" for warning in warnings(cohort)),
     ]
     return "\n\n".join(parts)
