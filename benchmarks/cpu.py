@@ -11,7 +11,6 @@ from torch.utils.flop_counter import FlopCounterMode
 import race
 from easyfirst import Study
 from easyfirst.settings import Model
-from easyfirst.sweep.devices import usable_cores
 from easyfirst.training.model import build, tune_for_cpu
 
 MODEL, EPOCHS = {"width": 0.25, "size": 32}, 15
@@ -43,8 +42,7 @@ def main(source, folder):
     file = race.write_study(
         folder, data, model=MODEL, training={"epochs": EPOCHS, "batch_size": 32}, seeds=4
     )
-    fastest = min(race.baseline(file, workers) for workers in (0, usable_cores()))
-    _, stages = race.ours(file, folder / "out", fastest)
+    _, stages = race.ours(file, folder / "out", race.baseline(file))
     rerun, _ = race.timed(*race.EASYFIRST, "run", file, "--out", folder / "out")
     print(f"unchanged rerun: {rerun:.1f} s")
     print(f"--help: {race.timed(*race.EASYFIRST, '--help')[0]:.2f} s")

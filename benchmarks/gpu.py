@@ -9,7 +9,6 @@ import torch
 import race
 from easyfirst import Study
 from easyfirst.stage import batches
-from easyfirst.sweep.devices import usable_cores
 from simulated_tiles import MHIST_IMAGES, write_tiles
 
 
@@ -24,7 +23,7 @@ def main(folder, images, epochs, seeds):
     file = race.write_study(
         folder, write_tiles(folder, images), model=model, training=training, seeds=seeds
     )
-    slow = race.baseline(file, min(8, usable_cores()))
+    slow = race.baseline(file)
     timings = {}
     for graphs, workers in dict.fromkeys([("false", 1), ("true", 1), ("true", seeds)]):
         options = ["--set", f"hardware.cuda_graphs={graphs}", "--workers", str(workers)]

@@ -11,6 +11,7 @@ import yaml
 
 from easyfirst import Study
 from easyfirst.studyfile import load_settings
+from easyfirst.sweep.devices import usable_cores
 from easyfirst.sweep.dry_run import planned_runs
 
 HERE = Path(__file__).parent
@@ -34,7 +35,9 @@ def write_study(folder, data, **settings):
     return folder / "study.yaml"
 
 
-def baseline(file, workers):
+def baseline(file):
+    # DeepSlide has eight loader workers. On two cores any at all make the baseline slower.
+    workers = min(8, max(0, usable_cores() - 2))
     seconds, said = timed(sys.executable, HERE / "baseline.py", file, workers)
     print(f"baseline, {workers} loader workers: {seconds:.1f} s, AUC {float(said):.3f}", flush=True)
     return seconds

@@ -19,7 +19,7 @@ def write_tiles(folder, count=MHIST_IMAGES):
         grain = max(4, round(rng.normal(20 + 8 * is_positive, 5)))
         tile = Image.fromarray(rng.integers(256, size=(grain, grain, 3), dtype=np.uint8))
         tile.resize((224, 224), Image.Resampling.BILINEAR).save(
-            folder / "images" / name, compress_level=1
+            folder / "images" / name, compress_level=0
         )
     table = {
         "image": names,

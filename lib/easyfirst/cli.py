@@ -8,6 +8,7 @@ from pathlib import Path
 
 from easyfirst import __version__
 from easyfirst.errors import UserError
+from easyfirst.startup import spare_the_collector
 
 CSV_COLUMNS = ["image", "label", "votes", "agreement", "level", "group", "split"]
 
@@ -127,6 +128,7 @@ def _parser() -> argparse.ArgumentParser:
 
 def main(words: Sequence[str] | None = None) -> int:
     arguments = _parser().parse_args(words)
+    spare_the_collector()
     if hasattr(sys.stdout, "reconfigure"):
         sys.stdout.reconfigure(encoding="utf-8", errors="backslashreplace")  # whatever the locale
     try:

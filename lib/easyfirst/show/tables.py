@@ -29,10 +29,10 @@ def spread(values: Iterable[float], scale: float = 100, digits: int = 1) -> str:
 
 def stars(seed_means: pd.Series, baseline: pd.Series) -> str:
     """Wei et al.'s marks for a gain in a two-sample t-test: p at most 0.05, 0.01 and 0.001."""
-    from scipy.stats import ttest_ind_from_stats
-
     if min(seed_means.count(), baseline.count()) < 2 or seed_means.mean() <= baseline.mean():
         return ""
+    from scipy.stats import ttest_ind_from_stats  # slow to import, and often not needed
+
     samples = [(each.mean(), each.std(), each.count()) for each in (seed_means, baseline)]
     p = ttest_ind_from_stats(*samples[0], *samples[1]).pvalue
     return "*" * sum(p <= bound for bound in (0.05, 0.01, 0.001))

@@ -1,6 +1,7 @@
 """Joins the executed notebooks into one HTML page that needs no network."""
 
 import re
+from functools import cache
 from html import escape
 from pathlib import Path
 from typing import Any
@@ -27,10 +28,14 @@ class _Exporter(HTMLExporter):
         return str(_markdown(source))
 
 
+@cache
+def exporter() -> HTMLExporter:
+    made = _Exporter(template_name="basic", exclude_input_prompt=True, exclude_output_prompt=True)
+    made.from_notebook_node(nbformat.v4.new_notebook())  # compiles its templates
+    return made
+
+
 def write_report(name: str, notebooks: list[Path], failures: list[str], destination: Path) -> None:
-    exporter = _Exporter(
-        template_name="basic", exclude_input_prompt=True, exclude_output_prompt=True
-    )
     stems = [path.stem for path in notebooks]
 
     def relink(link: re.Match[str]) -> str:
@@ -39,7 +44,7 @@ def write_report(name: str, notebooks: list[Path], failures: list[str], destinat
 
     sections = []
     for path in notebooks:
-        body = exporter.from_notebook_node(nbformat.read(path, as_version=4))[0]
+        body = exporter().from_notebook_node(nbformat.read(path, as_version=4))[0]
         body = re.sub(r'<a href="(?!https?:|#)([^"]*)">(.*?)</a>', relink, body, flags=re.DOTALL)
         sections.append(f'<section id="{escape(path.stem)}">{body}</section>')
     links = " ".join(f'<a href="#{escape(stem)}">{escape(stem)}</a>' for stem in stems)

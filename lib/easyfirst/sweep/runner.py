@@ -137,13 +137,12 @@ class Sweep:
         stale = [*out.glob("executed/*.ipynb"), *out.glob("verdict.csv"), *out.glob("verdict.txt")]
         for path in stale:
             path.unlink()
+        from easyfirst.sweep.report import exporter, write_report
+
         for last in (False, True):
             write(study.store.failures, json.dumps(list(self.failures)))
-            self._pool.run(
-                partial(self._read_all, each) for each in notebooks if each.concludes == last
-            )
-
-        from easyfirst.sweep.report import write_report
+            tasks = [partial(self._read_all, each) for each in notebooks if each.concludes == last]
+            self._pool.run([*tasks, lambda _: exporter()])  # a free worker readies the report
 
         study.results.refresh()
         study.results.write()

@@ -5,6 +5,8 @@ import sys
 import threading
 import time
 
+from easyfirst.startup import spare_the_collector
+
 
 def watch(runner: int) -> None:
     while os.getppid() == runner:
@@ -14,6 +16,8 @@ def watch(runner: int) -> None:
 
 if __name__ == "__main__":
     threading.Thread(target=watch, args=(int(sys.argv.pop(1)),), daemon=True).start()
+    spare_the_collector()
+    sys.modules["debugpy"] = None  # type: ignore[assignment]  # slow to load, and nobody attaches
     from ipykernel.kernelapp import IPKernelApp
 
     IPKernelApp.launch_instance()

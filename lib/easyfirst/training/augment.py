@@ -55,21 +55,25 @@ def augment(pixels: Tensor, draws: Tensor, recipe: str) -> Tensor:
     if recipe == "radiograph":
         return _rotate(images, draws[:, ANGLE])
     if recipe == "histology":
-        for slot, (kind, factor) in enumerate(choice[BLENDS:].unflatten(0, (6, 2))):
-            if slot == 3 and images.shape[1] == 3:
-                images = _shift_hue(images, choice[HUE])
-            images = _blend(images, kind, factor)
+        before, after = choice[BLENDS:].unflatten(0, (2, 3, 2))
+        if images.shape[1] == 3:
+            images = _shift_hue(_blends(images, before), choice[HUE])
+        else:  # grey has no hue, and each blend is in one half or the other
+            after = torch.where(before[:, 1:] == 1, after, before)
+        images = _blends(images, after)
     return images
 
 
-def _blend(images: Tensor, kind: Tensor, factor: Tensor) -> Tensor:
+def _blends(images: Tensor, slots: Tensor) -> Tensor:
     """Brightness, contrast and saturation each move away from a base: black, mean grey, or grey."""
-    grey = images
-    if images.shape[1] == 3:
-        grey = 0.2989 * images[:, :1] + 0.587 * images[:, 1:2] + 0.114 * images[:, 2:]
-    mean = grey.mean(dim=(2, 3), keepdim=True)
-    base = torch.where(kind == SATURATION, grey, mean * (kind == CONTRAST))
-    return torch.lerp(base, images, factor).clamp_(0, 1)
+    for kind, factor in slots:
+        grey = images
+        if images.shape[1] == 3:
+            grey = 0.2989 * images[:, :1] + 0.587 * images[:, 1:2] + 0.114 * images[:, 2:]
+        mean = grey.mean(dim=(2, 3), keepdim=True)
+        base = torch.where(kind == SATURATION, grey, mean * (kind == CONTRAST))
+        images = torch.lerp(base, images, factor).clamp_(0, 1)
+    return images
 
 
 def _shift_hue(images: Tensor, shift: Tensor) -> Tensor:
