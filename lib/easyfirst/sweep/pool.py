@@ -17,7 +17,7 @@ from easyfirst.sweep.kernel import NotebookError
 from easyfirst.sweep.notebook import SweptNotebook
 
 Environment = Mapping[str, str]
-Task = Callable[[Environment], object]
+Task = Callable[[Environment], None]
 _STARTED = time.monotonic()
 
 

@@ -1,17 +1,16 @@
 """Joins the executed notebooks into one HTML page that needs no network."""
 
 import re
-from functools import cache
 from html import escape
 from pathlib import Path
 from typing import Any
 
 import mistune
 import nbformat
-from jinja2 import pass_context
 from latex2mathml.converter import convert
-from nbconvert import HTMLExporter
+from pygments import highlight
 from pygments.formatters import HtmlFormatter
+from pygments.lexers import PythonLexer
 
 from easyfirst.files import write
 
@@ -22,17 +21,26 @@ _renderer.register("inline_math", lambda _, text: convert(text))
 _renderer.register("block_math", lambda _, text: convert(text, display="block"))
 
 
-class _Exporter(HTMLExporter):
-    @pass_context
-    def markdown2html(self, context: Any, source: str) -> str:
-        return str(_markdown(source))
+def _output(output: Any) -> str:
+    data = output.get("data", {})
+    for kind in ("text/html", "image/svg+xml"):
+        if kind in data:
+            return f'<div class="output_html">{data[kind]}</div>'
+    for kind in ("image/png", "image/jpeg"):
+        if kind in data:
+            caption = escape(data.get("text/plain", ""))
+            return f'<img alt="{caption}" src="data:{kind};base64,{data[kind]}">'
+    if "text/markdown" in data:
+        return str(_markdown(data["text/markdown"]))
+    return f"<pre>{escape(data.get('text/plain') or output.get('text') or output.get('evalue', ''))}</pre>"
 
 
-@cache
-def exporter() -> HTMLExporter:
-    made = _Exporter(template_name="basic", exclude_input_prompt=True, exclude_output_prompt=True)
-    made.from_notebook_node(nbformat.v4.new_notebook())  # compiles its templates
-    return made
+def _cell(cell: Any) -> str:
+    # Not nbconvert: its pages fetch scripts, and its templates are lost in layered environments.
+    if cell.cell_type != "code":
+        return str(_markdown(cell.source))
+    code = highlight(cell.source, PythonLexer(), HtmlFormatter())
+    return f'<div class="input">{code}</div>' + "".join(map(_output, cell.outputs))
 
 
 def write_report(name: str, notebooks: list[Path], failures: list[str], destination: Path) -> None:
@@ -44,7 +52,7 @@ def write_report(name: str, notebooks: list[Path], failures: list[str], destinat
 
     sections = []
     for path in notebooks:
-        body = exporter().from_notebook_node(nbformat.read(path, as_version=4))[0]
+        body = "".join(map(_cell, nbformat.read(path, as_version=4).cells))
         body = re.sub(r'<a href="(?!https?:|#)([^"]*)">(.*?)</a>', relink, body, flags=re.DOTALL)
         sections.append(f'<section id="{escape(path.stem)}">{body}</section>')
     links = " ".join(f'<a href="#{escape(stem)}">{escape(stem)}</a>' for stem in stems)

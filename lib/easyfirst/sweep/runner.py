@@ -20,6 +20,7 @@ from easyfirst.sweep.devices import worker_environments
 from easyfirst.sweep.kernel import NotebookError
 from easyfirst.sweep.notebook import SweptNotebook
 from easyfirst.sweep.pool import Environment, LogFollower, Pool, announce
+from easyfirst.sweep.report import write_report
 
 PRODUCTS = ("store/*/*.safetensors", "executed/*", "tables/*", "figures/*", "model/*")
 TOP_FILES = (
@@ -137,12 +138,10 @@ class Sweep:
         stale = [*out.glob("executed/*.ipynb"), *out.glob("verdict.csv"), *out.glob("verdict.txt")]
         for path in stale:
             path.unlink()
-        from easyfirst.sweep.report import exporter, write_report
-
         for last in (False, True):
             write(study.store.failures, json.dumps(list(self.failures)))
             tasks = [partial(self._read_all, each) for each in notebooks if each.concludes == last]
-            self._pool.run([*tasks, lambda _: exporter()])  # a free worker readies the report
+            self._pool.run(tasks)
 
         study.results.refresh()
         study.results.write()
