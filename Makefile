@@ -42,5 +42,6 @@ $(READY): environment.yml pyproject.toml
 	  echo "Building the environment in .venv with $(or $(notdir $(INSTALLER)),venv)"; rm -rf .venv; \
 	  $(if $(INSTALLER),"$(INSTALLER)" env create --yes --prefix "$(CURDIR)/.venv" --file environment.yml,$(PYTHON) -m venv .venv); \
 	fi
-	$(BIN)/python -m pip install --editable ".[dev]"
+	@echo "Installing the libraries. The first time takes a few minutes."
+	$(BIN)/python -m pip install --quiet --editable ".[dev]"
 	touch $@

@@ -32,7 +32,8 @@ def _output(output: Any) -> str:
             return f'<img alt="{caption}" src="data:{kind};base64,{data[kind]}">'
     if "text/markdown" in data:
         return str(_markdown(data["text/markdown"]))
-    return f"<pre>{escape(data.get('text/plain') or output.get('text') or output.get('evalue', ''))}</pre>"
+    text = data.get("text/plain") or output.get("text") or output.get("evalue", "")
+    return f"<pre>{escape(text)}</pre>"
 
 
 def _cell(cell: Any) -> str:
