@@ -9,6 +9,7 @@ import re
 import uuid
 from collections.abc import Iterable, Iterator
 from contextlib import contextmanager
+from functools import cache
 from pathlib import Path
 from typing import Any, BinaryIO
 
@@ -39,6 +40,12 @@ def digest(*parts: Any) -> str:
     return hashlib.sha256(json.dumps(parts, sort_keys=True, default=encode).encode()).hexdigest()[
         :32
     ]
+
+
+@cache
+def package_digest() -> str:
+    """Changes with any edit to easyfirst's own code."""
+    return digest([path.read_bytes() for path in sorted(PACKAGE.rglob("*.py"))])
 
 
 def stamp(path: Path) -> tuple[str, int, int, int]:

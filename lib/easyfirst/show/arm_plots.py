@@ -64,20 +64,24 @@ def _baseline_band(axes: Axes, values: pd.Series, arm: str) -> None:
     axes.axhspan(mean - sd, mean + sd, color=colour(arm), alpha=0.12, linewidth=0)
 
 
-def auc_by_stage(study: Study, arms: Sequence[str], baseline: str) -> Figure:
-    figure, (axes,) = canvas()
-    values = _held_out_auc(study, arms)
+def _points(axes: Axes, values: pd.DataFrame, x: str, hue: str, apart: float) -> None:
     sns.pointplot(
         values,
-        x="stage",
+        x=x,
         y="value",
-        hue="arm",
-        palette=palette(arms),
+        hue=hue,
+        palette=palette(values[hue]),
         errorbar="sd",
-        dodge=0.3 if len(arms) > 1 else False,
+        dodge=apart if values[hue].nunique() > 1 else False,  # seaborn cannot dodge a lone line
         linewidth=1.5,
         ax=axes,
     )
+
+
+def auc_by_stage(study: Study, arms: Sequence[str], baseline: str) -> Figure:
+    figure, (axes,) = canvas()
+    values = _held_out_auc(study, arms)
+    _points(axes, values, "stage", "arm", apart=0.3)
     _baseline_band(axes, _held_out_auc(study, [baseline]).value, baseline)
     axes.set(xlabel="Stage", ylabel="Test AUC (%), held out")
     legend_beside(axes, "mean ± SD")
@@ -96,17 +100,7 @@ def auc_by_share(study: Study, arms: Mapping[str, tuple[str, float]], baseline: 
     figure, panels = canvas(1, 2, (8.5, 3.6), sharey=True)
     for axes, protocol in zip(panels, ["held_out", "paper"], strict=True):
         own = second[second.protocol == protocol]
-        sns.pointplot(
-            own,
-            x="share",
-            y="value",
-            hue="proxy",
-            palette=palette(own.proxy),
-            errorbar="sd",
-            dodge=0.2 if own.proxy.nunique() > 1 else False,
-            linewidth=1.5,
-            ax=axes,
-        )
+        _points(axes, own, "share", "proxy", apart=0.2)
         _baseline_band(
             axes, values.value[(values.arm == baseline) & (values.protocol == protocol)], baseline
         )

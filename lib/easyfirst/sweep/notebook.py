@@ -10,7 +10,7 @@ from typing import Any
 import nbformat
 
 from easyfirst.errors import UserError
-from easyfirst.files import PACKAGE, digest, write
+from easyfirst.files import digest, package_digest, write
 from easyfirst.ledger import NOTEBOOK_VARIABLE
 from easyfirst.study import Study
 from easyfirst.studyfile import settings_text
@@ -57,12 +57,12 @@ class SweptNotebook:
         source = Path(study.settings.notebooks[place])
         notebook = read_notebook(source)
         code = [cell for cell in notebook.cells if cell.cell_type == "code"]
-        modules = [*sorted(PACKAGE.rglob("*.py")), *sorted(source.parent.glob("*.py"))]
         key = digest(
             study.fingerprint,
             study.settings.model_dump(exclude={"seeds", "notebooks", "hardware", "slurm"}),
             [(cell.source, cell.metadata.get("tags")) for cell in notebook.cells],
-            [module.read_bytes() for module in modules],
+            package_digest(),
+            [module.read_bytes() for module in sorted(source.parent.glob("*.py"))],
         )
         folder = under / f"{source.stem}-{key[:16]}"
         write(folder / "notebook.ipynb", nbformat.writes(notebook))

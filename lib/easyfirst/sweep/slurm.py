@@ -12,7 +12,7 @@ from pathlib import Path
 import submitit
 
 from easyfirst.errors import UserError, some
-from easyfirst.files import BUNDLE, PACKAGE, digest, read_json, write
+from easyfirst.files import BUNDLE, PACKAGE, digest, package_digest, read_json, write
 from easyfirst.settings import Hardware, Settings
 from easyfirst.sweep.devices import worker_environments
 from easyfirst.sweep.notebook import SweptNotebook
@@ -79,10 +79,7 @@ def _still_queued(name: str, jobs: dict[str, list[int]]) -> dict[str, list[int]]
 
 def _frozen_package(folder: Path) -> Path:
     """A copy of the package for jobs to import, so that editing it cannot change a waiting job."""
-    copy = (
-        folder
-        / f"code-{digest([path.read_bytes() for path in sorted(PACKAGE.rglob('*.py'))])[:12]}"
-    )
+    copy = folder / f"code-{package_digest()[:12]}"
     if not (copy / "complete").exists():
         parts = {PACKAGE: "", BUNDLE / "notebooks": "notebooks", BUNDLE / "params": "params"}
         for source, name in parts.items():
