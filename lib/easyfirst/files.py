@@ -37,9 +37,8 @@ def digest(*parts: Any) -> str:
             return [part.dtype.str, part.shape, part.tobytes()]
         return os.fspath(part)
 
-    return hashlib.sha256(json.dumps(parts, sort_keys=True, default=encode).encode()).hexdigest()[
-        :32
-    ]
+    text = json.dumps(parts, sort_keys=True, default=encode)
+    return hashlib.sha256(text.encode()).hexdigest()[:32]
 
 
 @cache

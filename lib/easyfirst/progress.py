@@ -89,10 +89,8 @@ class Progress:
         self.done, self.title = min(self.total, self.done + amount), title or self.title
         if (now := time.monotonic()) - self._shown >= SECONDS_BETWEEN[self.where]:
             self._shown, self._is_drawn = now, self.where != "log"
-            layout, share = (
-                BAR if self.where == "terminal" else LINE,
-                self.done / max(self.total, 1e-9),
-            )
+            layout = BAR if self.where == "terminal" else LINE
+            share = self.done / max(self.total, 1e-9)
             self._draw(
                 tqdm.format_meter(
                     share, 1, now - self.started, prefix=self.title, bar_format=layout
@@ -110,10 +108,8 @@ class Progress:
         from IPython.display import clear_output, display
 
         html = f'<progress value="{self.done}" max="{self.total}"></progress> {escape(text)}'
-        bundle, cell = (
-            {"text/html": html} if text else {},
-            _cell(),
-        )
+        bundle = {"text/html": html} if text else {}
+        cell = _cell()
         if not text and _cell_shows_only_bars():
             clear_output()
             del self._displays[cell]

@@ -147,10 +147,8 @@ def _interval(
         by_seed, seed_freedom = differences.var(ddof=1) / seeds, seeds - 1
         by_patient = (parts.mean(axis=0) ** 2).sum()
     else:
-        by_seed, seed_freedom = (
-            differences.var(axis=1, ddof=1).mean() / folds / seeds,
-            seeds * (folds - 1),
-        )
+        by_seed = differences.var(axis=1, ddof=1).mean() / folds / seeds
+        seed_freedom = seeds * (folds - 1)
         # Only what recurs from seed to seed is the patients'. They are trained on too, hence the 2.
         recurring = ((parts.sum(axis=0) ** 2).sum() - (parts**2).sum()) / (seeds * (seeds - 1))
         by_patient = (2 - 1 / seeds) * max(0, recurring)

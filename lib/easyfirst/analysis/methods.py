@@ -177,11 +177,9 @@ def _interval(study: Study) -> str:
 
 
 def _model(study: Study) -> list[str]:
-    model, training, features = (
-        study.settings.network,
-        study.settings.training,
-        study.cohort.features,
-    )
+    model = study.settings.network
+    training = study.settings.training
+    features = study.cohort.features
     own = [
         arm
         for arm in study.results.arms

@@ -39,10 +39,8 @@ def stars_by_stage(results: Results, arms: Sequence[str], protocol: str) -> dict
     """Each arm's and stage's marks, against the first arm's last stage."""
     values = results.values(arms).query("metric == 'auc' and stratum == 'all'")
     means = values[values.protocol == protocol].groupby(["arm", "stage", "seed"]).value.mean()
-    baseline, tested_on = (
-        means[arms[0], len(results.first(arms[0]).keys)],
-        results.cohort(arms[0]).tested_on,
-    )
+    baseline = means[arms[0], len(results.first(arms[0]).keys)]
+    tested_on = results.cohort(arms[0]).tested_on
     return {
         (arm, stage): stars(own, baseline) if results.cohort(arm).tested_on == tested_on else ""
         for (arm, stage), own in means.groupby(["arm", "stage"])

@@ -23,10 +23,8 @@ def deal(table: pd.DataFrame, units: pd.Series, count: int) -> pd.Series:
     sizes, fold = np.zeros(count), np.empty(len(images), int)
     for unit in turn:
         # Rounded, so that the last digits of a sum, which differ by processor, break no tie.
-        crowding, need = (
-            (filled @ shares[unit]).round(14),
-            ((lacks & holds[unit]) @ rarity).round(14),
-        )
+        crowding = (filled @ shares[unit]).round(14)
+        need = ((lacks & holds[unit]) @ rarity).round(14)
         fold[unit] = at = np.lexsort([sizes, crowding, -need])[0]
         filled[at] += shares[unit]
         lacks[at] &= ~holds[unit]

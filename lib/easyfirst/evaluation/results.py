@@ -195,11 +195,9 @@ class Results:
 
     def _evaluate(self, run: Run, stage: int, record: Record) -> list[Value]:
         cohort = self._cohorts[run.cohort]
-        labels, test, external = (
-            cohort.validation.target.to_numpy(int),
-            cohort.test,
-            cohort.external,
-        )
+        labels = cohort.validation.target.to_numpy(int)
+        test = cohort.test
+        external = cohort.external
         levels = {str(level): (test.level == level).to_numpy() for level in sorted(set(test.level))}
         values = list(
             evaluate(record, labels, test.target.to_numpy(), _strata(test, "all", levels))

@@ -45,11 +45,9 @@ def prepare(model, image):
 ```
 """
 OWN_WINDOWS = {
-    "all": "\nA 16-bit or DICOM image was first given its own window, else its own range.\n"
+    "all": "\nA 16-bit or DICOM image was first given its own window, else its own range.\n",
+    "radiographs": "\nAny DICOM radiograph with a window of its own was first given that.\n",
 }
-OWN_WINDOWS["radiographs"] = (
-    "\nAny DICOM radiograph with a window of its own was first given that.\n"
-)
 WINDOW = """    values = (np.asarray(image, np.float32) - {low!r}) * (255 / {width!r})
     image = Image.fromarray(np.rint(values.clip(0, 255)).astype(np.uint8))
 """

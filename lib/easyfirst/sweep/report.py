@@ -77,10 +77,8 @@ def _opening(study: Study, cells: list[Any]) -> str:
 
 def write_report(study: Study, notebooks: list[Path], failures: list[str]) -> None:
     """And methods.md, which it ends with."""
-    name, cells = (
-        study.settings.name,
-        {path.stem: nbformat.read(path, 4).cells for path in notebooks},
-    )
+    name = study.settings.name
+    cells = {path.stem: nbformat.read(path, 4).cells for path in notebooks}
 
     # Each notebook describes the data, since it may be read alone. Here once is enough.
     about, every = study.cohort.data.about, (cell for own in cells.values() for cell in own)

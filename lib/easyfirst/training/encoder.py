@@ -91,10 +91,8 @@ class Encoder(nn.Module):
 
     @classmethod
     def load(cls, folder: Path) -> "Encoder | None":
-        config, state = (
-            read_json(folder / "config.json"),
-            load_weights(folder / "model.safetensors"),
-        )
+        config = read_json(folder / "config.json")
+        state = load_weights(folder / "model.safetensors")
         if not config or state is None:
             return None
         if config["easyfirst"]["library"] == "timm":

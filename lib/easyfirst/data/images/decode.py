@@ -16,9 +16,8 @@ FORMATS = ("PNG", "JPEG", "TIFF", "BMP", "WEBP")
 DEEP_MODES = ("I", "I;16", "I;16L", "I;16B", "I;16N", "F")
 ORIENTATION = 274
 WHITE_IS_ZERO, BLACK_IS_ZERO, RGB = range(3)
-logging.getLogger("tifffile").setLevel(
-    logging.CRITICAL
-)  # a file's faults are reported with its row
+# A file's faults are reported with its row.
+logging.getLogger("tifffile").setLevel(logging.CRITICAL)
 
 
 @dataclass(frozen=True)

@@ -38,10 +38,8 @@ def faint(pixels: Pixels) -> int:
     """How many images the shared window leaves with few grey levels."""
     if not pixels.preparation.window:
         return 0
-    (low, high), ranges = (
-        pixels.preparation.window,
-        np.array(list(filter(None, pixels.ranges))).reshape(-1, 2),
-    )
+    low, high = pixels.preparation.window
+    ranges = np.array(list(filter(None, pixels.ranges))).reshape(-1, 2)
     levels = np.diff(ranges.clip(low, high))[:, 0] * 255 / (high - low)
     return int(((levels < FEW_GREY_LEVELS) & (ranges[:, 1] > ranges[:, 0])).sum())
 

@@ -92,7 +92,7 @@ def nodules(only_series: Any = None) -> Iterator[Nodule]:
 
 
 def _grouped(readings: list[Reading], slices: np.ndarray, tolerance: float) -> list[list[Reading]]:
-    """VoteTable whose outlines nearly touch are one nodule, which has four readers at most."""
+    """Readings whose outlines nearly touch are one nodule, which has four readers at most."""
 
     def cloud(reading: Reading) -> np.ndarray:
         return np.concatenate(

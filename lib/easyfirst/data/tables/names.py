@@ -94,10 +94,8 @@ class Names:
     def _fitting(self, patterns: Collection[str]) -> dict[str, list[str]]:
         """To stay linear, each is tried only on the files that hold its rarest piece of text."""
         pieces = {name: name.replace("\\", "/").casefold().split(ANYTHING) for name in patterns}
-        usage, holders = (
-            Counter(piece for own in pieces.values() for piece in set(own)),
-            defaultdict(list),
-        )
+        usage = Counter(piece for own in pieces.values() for piece in set(own))
+        holders = defaultdict(list)
         rarest = {
             name: min(filter(None, own), key=lambda p: (usage[p], -len(p)))
             for name, own in pieces.items()
