@@ -1,7 +1,6 @@
 """Builds the cohort from a study's files, finding every problem in one pass."""
 
 import re
-from dataclasses import replace
 from typing import Any
 
 import numpy as np
@@ -13,24 +12,22 @@ from easyfirst.data.folds import make_folds
 from easyfirst.data.images.decode import Preparation
 from easyfirst.data.images.pixels import (
     FEW_GREY_LEVELS,
-    Pixels,
-    Range,
     faint,
     pixel_digests,
-    prepare,
     widest,
 )
 from easyfirst.data.images.source import ImageSource
 from easyfirst.data.levels import assign_levels, extend_levels
+from easyfirst.data.matching import load_pixels
 from easyfirst.data.recipes import run_recipe
 from easyfirst.data.splits import gaps, leaks, make_split, units_of
 from easyfirst.data.tables.label_studio import SERVED
 from easyfirst.data.tables.labels import Labels, settle
-from easyfirst.data.tables.names import ANYTHING, without_extension
-from easyfirst.data.tables.rows import TableRows, columns_in
+from easyfirst.data.tables.names import ANYTHING
+from easyfirst.data.tables.rows import TableRows
 from easyfirst.data.tables.sheet import table_files
-from easyfirst.data.tables.text import each, fold, place, told
-from easyfirst.errors import UserError, no_effect, some
+from easyfirst.data.tables.text import each, fold, place
+from easyfirst.errors import UserError, no_effect
 from easyfirst.settings import Data, Settings
 from easyfirst.settings.schema import SPLIT_AND_FOLDS
 
@@ -51,7 +48,7 @@ def load_cohorts(settings: Settings, even: bool = True) -> list[Cohort]:
         raise UserError(*problems)
     internal = _put_external_last(labels, data, problems)
     table, size = labels.table, settings.model.size
-    pixels = _load_pixels(table, rows, source, size) if source else None
+    pixels = load_pixels(table, rows, source, size) if source else None
     is_made_up = each(table.image, lambda name: ANYTHING in name or bool(re.match(SERVED, name)))
     table["image"] = table.image.mask(is_made_up.astype(bool), table.file.str.removeprefix("/"))
     try:
@@ -86,7 +83,7 @@ def load_cohorts(settings: Settings, even: bool = True) -> list[Cohort]:
         if source and pixels and settings.folds > 1 and not data.window:
             window = widest(pixels.ranges[row] for row in seen)
             if window and window != widest(pixels.ranges[:internal]):
-                own = _load_pixels(table, rows, source, size, window)
+                own = load_pixels(table, rows, source, size, window)
             if own is None:
                 raise UserError(*problems)
         trained_on: Any = features or own
@@ -166,77 +163,6 @@ def _split(
     first = table.assign(split=splits[0])
     problems += [*leaks(first, twins), *gaps(first, data, rows.title)]
     return splits
-
-
-def _unmatched(lost: pd.DataFrame, total: int, rows: TableRows, source: ImageSource) -> list[str]:
-    lost = lost.assign(image=lost.image.str.replace(ANYTHING, "*")).sort_values(["source", "row"])
-    is_several = each(lost.file, lambda file: bool(rows.candidates[file])).astype(bool)
-    absent = lost[~is_several]
-    problems = told(
-        lost[is_several],
-        lambda row: f"'{row.image}' could be {some(rows.candidates[row.file])}",
-        "Give more of its path, or remove the extra file",
-        'A template can join columns, as in image: "{patient}/{image}".',
-    )
-    if 2 * len(absent) <= total:
-        return problems + told(
-            absent,
-            lambda row: f"'{row.image}' is not found in {source.root}",
-            "Add the file or delete the row",
-            "If the table covers more than these images, pick its rows with `data.only`.",
-        )
-    name, file, cure = absent.image.iloc[0], next(iter(source.files), ""), ""
-    stem = without_extension(name.rpartition("/")[2]).casefold()
-    if file := next(
-        (own for own in source.files if stem in own.rpartition("/")[2].casefold()), file
-    ):
-        before, found, after = without_extension(file.rpartition("/")[2]).casefold().partition(stem)
-        field = "{" + columns_in(rows.data.image)[0] + "}"
-        guess = (
-            f"{before and '*' + before[-1]}{field}{after and after[0] + '*'}"
-            if found
-            else field + "_*"
-        )
-        if found and set(before) == {"0"} and not after:
-            guess = f"{field[:-1]}:0{len(before + stem)}}}"
-        cure = f' A template can build the name from columns, as in image: "{guess}".'
-    holds = f"holds files such as '{file}'" if file else "is empty"
-    return [
-        *problems,
-        f"{len(absent):,} of the {total:,} names in {rows.title} match no file. For '{name}' we"
-        f" expected {source.root / name.lstrip('/')}, and {source.root.name} {holds}. Check"
-        f" `data.images` and `data.image`, or pick rows with `data.only`.{cure}",
-    ]
-
-
-def _load_pixels(
-    table: pd.DataFrame, rows: TableRows, source: ImageSource, size: int, window: Range = None
-) -> Pixels | None:
-    lost = table.file.str.startswith("/")
-    rows.problems += _unmatched(table[lost], len(table), rows, source)
-    files, internal = table.file[~lost].tolist(), int((table.split[~lost] != "external").sum())
-    pixels = prepare(source, files, rows.data, size, internal or None, window) if files else {}
-    if isinstance(pixels, Pixels):
-        found = dict(zip(files, pixels.hashes, strict=True))
-        return replace(pixels, hashes=[found.get(file, file) for file in table.file])
-    broken = (
-        table.assign(why=table.file.map(pixels)).dropna(subset="why").sort_values(["source", "row"])
-    )
-    # Decoders put counts of bytes in their reasons, which do not make another fault.
-    for _, own in broken.groupby(
-        each(broken.why, lambda why: re.sub(r"\d+", "", why)[:40]), sort=False
-    ):
-        rows.problems += told(
-            own,
-            lambda row: f"'{row.file}' cannot be read: {row.why.rstrip('.')}",
-            "Else replace the file or delete the row"
-            if "pip install" in own.why.iloc[0]
-            else "Replace the file or delete the row",
-            ""
-            if "pip install" in own.why.iloc[0]
-            else "Was a copy or a download cut short, or are they all of this kind?",
-        )
-    return None
 
 
 def _with_levels(labels: Labels, split: pd.Series, internal: int, data: Data) -> pd.DataFrame:
