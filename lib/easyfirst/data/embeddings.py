@@ -11,7 +11,7 @@ import numpy as np
 import pandas as pd
 from filelock import FileLock
 
-from easyfirst.data.images.pixels import square_hash
+from easyfirst.data.images.pixels import row_hashes
 from easyfirst.data.images.source import ImageSource
 from easyfirst.data.tables.names import Names, without_extension
 from easyfirst.errors import UserError, some, uninterrupted
@@ -178,6 +178,4 @@ def mapped(path: Path, rows: int) -> np.ndarray:
 
 
 def _hashes(path: Path, rows: int) -> list[str]:
-    size = max(1, path.stat().st_size // rows)
-    with path.open("rb") as file:
-        return [square_hash(row) for row in iter(lambda: file.read(size), b"")]
+    return row_hashes(path, max(1, path.stat().st_size // rows))

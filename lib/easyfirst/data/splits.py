@@ -14,14 +14,14 @@ from easyfirst.settings import Data
 
 def linked(*keys: Sequence[str]) -> np.ndarray:
     """For each row, the first row that it is tied to by sharing any key, directly or in a chain."""
-    leader = np.arange(len(keys[0]))
-    codes = [pd.factorize(np.asarray(key, dtype=object))[0] for key in keys]
-    while True:
-        before = leader
-        for code in codes:
-            leader = pd.Series(leader).groupby(code).transform("min").to_numpy()
-        if (leader == before).all():
-            return leader
+    from scipy.sparse import csgraph, csr_array  # slow to import, and a sweep's kernels never ask
+
+    rows = pd.Series(np.arange(count := len(keys[0])))
+    firsts = [rows.groupby(np.asarray(key, object), sort=False).transform("min") for key in keys]
+    ends = np.tile(rows, len(keys)), np.concatenate(firsts)
+    ties = csr_array((np.ones(len(ends[0])), ends), (count, count))
+    member = csgraph.connected_components(ties, directed=False)[1]
+    return rows.groupby(member).transform("min").to_numpy()
 
 
 def units_of(table: pd.DataFrame, twins: Sequence[str]) -> pd.Series:

@@ -12,7 +12,7 @@ FEW_IMAGES = 5
 SPLITS = ["train", "validation", "test", "external"]
 ONE_LEVEL = (
     "There is no agreement curriculum, as {why}. Notebooks 02, 03, 06 and 07 then have nothing to"
-    " compare. Those that apply are 01, 04, 05_vog_elbow and 09: list them in `notebooks`."
+    " compare. Those that apply are 01, 04, 05_vog_elbow, 09 and 10: list them in `notebooks`."
 )
 
 

@@ -1,4 +1,8 @@
-"""Measures of class probabilities (..., images, classes). Undefined is NaN, never 0."""
+"""Measures of class probabilities (..., images, classes). Undefined is NaN, never 0.
+
+A study takes these for every epoch of every stage, where scikit-learn's checks of its input would
+cost more than the sums. The tests hold them to its values.
+"""
 
 import numpy as np
 

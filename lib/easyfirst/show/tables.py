@@ -101,6 +101,12 @@ def schedule(study: Study, arms: Sequence[str]) -> pd.DataFrame:
     )
 
 
+def votes_or_counts(cohort: Cohort) -> pd.DataFrame:
+    """A column a reader where they are known and few, and else a column an answer."""
+    votes = cohort.votes
+    return votes if votes is not None and votes.shape[1] <= MOST_READERS_SHOWN else cohort.counts
+
+
 def pairwise_agreement(cohort: Cohort) -> pd.DataFrame | str:
     """Wei et al.'s Table 2, or each reader's mean when there are too many for a matrix."""
     if cohort.votes is None:

@@ -1,8 +1,8 @@
 """Counts a study's stored and remaining stages by running its notebooks with training off."""
 
 import tempfile
-from collections.abc import Callable
-from concurrent.futures import ThreadPoolExecutor
+from collections.abc import Callable, Iterable
+from functools import partial
 from pathlib import Path
 
 from easyfirst.errors import NotTrainedError, UserError, some
@@ -10,20 +10,21 @@ from easyfirst.store.arms import Ledger, Run
 from easyfirst.study import Study
 from easyfirst.sweep.kernel import NotebookError
 from easyfirst.sweep.notebook import SweptNotebook
+from easyfirst.sweep.pool import Environment, Pool, Task
 from easyfirst.sweep.workspace import Workspace
 from easyfirst.training.devices import usable_cores
 
+CarryOut = Callable[[Iterable[Task]], None]
 
-def planned_runs(
-    study: Study, workers: int | None, is_wanted: Callable[[], bool] = lambda: True
-) -> tuple[list[Run], list[str]]:
+
+def planned_runs(study: Study, carry_out: CarryOut) -> tuple[list[Run], list[str]]:
     """The runs that the notebooks ask for, and the notebooks that needed results to go on."""
     cut_short, existed = [], study.out.exists()
     with tempfile.TemporaryDirectory() as name:
 
-        def plan(notebook: SweptNotebook) -> None:
+        def plan(notebook: SweptNotebook, environment: Environment) -> None:
             try:
-                notebook.run_batch(study.seeds, {})
+                notebook.run_batch(study.seeds, environment)
             except NotebookError as error:
                 if error.kind != NotTrainedError.__name__:
                     raise UserError(f"{notebook.name} failed: {error}") from None
@@ -32,13 +33,7 @@ def planned_runs(
         workspace = Workspace(study, Path(name))
         notebooks = [notebook for notebook in workspace.prepare("plan") if notebook.trains]
         study.out.mkdir(parents=True, exist_ok=True)
-        # One worker needs no thread of its own, which would outlast a Ctrl-C.
-        with ThreadPoolExecutor(workers or usable_cores()) as pool:
-            list(
-                (map if workers == 1 else pool.map)(
-                    plan, (each for each in notebooks if is_wanted())
-                )
-            )
+        carry_out(partial(plan, notebook) for notebook in notebooks)
         runs = Ledger(workspace.batch_outputs / "store" / "arms" / study.fingerprint).runs()
     if not existed and not any(study.out.iterdir()):
         study.out.rmdir()
@@ -51,7 +46,7 @@ def steps_by_key(runs: list[Run]) -> dict[str, int]:
 
 
 def dry_run(study: Study, workers: int | None) -> str:
-    runs, cut_short = planned_runs(study, workers)
+    runs, cut_short = planned_runs(study, Pool([{}] * (workers or usable_cores())).run)
     steps = steps_by_key(runs)
     remaining = [count for key, count in steps.items() if not study.store.has(key)]
     lines = [

@@ -32,6 +32,10 @@ class NotebookError(Exception):
         super().__init__(reason)
 
 
+def tags(cell: Any) -> list[str]:
+    return cell.metadata.get("tags", [])
+
+
 def _manager(sockets: str, folder: Path, environment: Mapping[str, str]) -> type:
     """Kernels of this interpreter, reached by IPC: kernels started together race for TCP ports."""
     connection = f"{sockets}/k.json"
@@ -60,9 +64,7 @@ def _manager(sockets: str, folder: Path, environment: Mapping[str, str]) -> type
 
 def _up_to_the_sentence(notebook: Any, sentence: str) -> None:
     """A notebook that does not apply ends by saying so, where papermill would show a failure."""
-    cells = [
-        c for c in notebook.cells if "papermill-error-cell-tag" not in c.metadata.get("tags", [])
-    ]
+    cells = [c for c in notebook.cells if "papermill-error-cell-tag" not in tags(c)]
     for at, cell in enumerate(cells):
         if any(output.output_type == "error" for output in cell.get("outputs", [])):
             said = {"text/html": f"<p>{escape(sentence)}</p>", "text/plain": sentence}
@@ -87,7 +89,7 @@ def _fit_to_share(notebook: Any, params: str | None) -> Any:
     for cell in notebook.cells:
         for timing in ("papermill", "execution"):
             cell.metadata.pop(timing, None)
-        if params and "injected-parameters" in cell.metadata.get("tags", []):
+        if params and "injected-parameters" in tags(cell):
             # The same settings are there once the run is whole, so the notebook can be run again.
             cell.source = cell.source.replace(json.dumps(params), '"settings.yaml"')
         for output in cell.get("outputs", []):

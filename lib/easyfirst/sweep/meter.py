@@ -3,7 +3,7 @@
 import re
 import threading
 import time
-from collections.abc import Callable
+from collections.abc import Callable, Iterable
 from contextlib import suppress
 from statistics import median
 
@@ -11,7 +11,8 @@ from easyfirst.errors import UserError
 from easyfirst.progress import Progress
 from easyfirst.store.arms import Run
 from easyfirst.store.stages import Store
-from easyfirst.sweep.dry_run import steps_by_key
+from easyfirst.sweep.dry_run import CarryOut, steps_by_key
+from easyfirst.sweep.pool import Task
 
 # Seconds before the work is counted. That takes a kernel, which a short sweep should not pay for.
 COUNT_AFTER = {"terminal": 3}
@@ -22,7 +23,7 @@ class Meter:
     """Workers, here or on other nodes, add a line to the store's log for each stage."""
 
     def __init__(
-        self, store: Store, progress: Progress, plan: Callable[[Callable[[], bool]], list[Run]]
+        self, store: Store, progress: Progress, plan: Callable[[CarryOut], list[Run]]
     ) -> None:
         self._store, self._progress, self._plan = store, progress, plan
         self._seen, self._trained = self._size(), list[tuple[str, int]]()
@@ -37,9 +38,15 @@ class Meter:
     def _done(self) -> float:
         return sum(self._steps.get(stage, self._typical) for stage in self._trained)
 
+    def _in_turn(self, tasks: Iterable[Task]) -> None:
+        """Not in a `Pool`, whose failure would stop the sweep's kernels too."""
+        for task in tasks:
+            if not self._is_over:
+                task({})
+
     def _count(self) -> None:
         with suppress(UserError, OSError, ValueError):  # the sweep itself reports what fails
-            runs = self._plan(lambda: not self._is_over)
+            runs = self._plan(self._in_turn)
             steps = steps_by_key(runs)
             # An arm that waits on another's scores is taken to cost what a first stage does.
             self._typical = median(run.steps[0] for run in runs if run.steps)

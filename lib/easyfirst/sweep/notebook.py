@@ -13,14 +13,10 @@ from easyfirst.errors import UserError
 from easyfirst.files import digest, write
 from easyfirst.settings.studyfile import FOLD_VARIABLE
 from easyfirst.store.job import Job
-from easyfirst.sweep.kernel import execute
+from easyfirst.sweep.kernel import execute, tags
 
 PARAMETERS = ("params", "out", "only_seeds")
 FINISH = "from easyfirst.training.roster import finish_postponed\nfinish_postponed()"
-
-
-def _tagged(cell: Any, tag: str) -> bool:
-    return tag in cell.metadata.get("tags", [])
 
 
 def read_notebook(path: Path) -> Any:
@@ -30,7 +26,7 @@ def read_notebook(path: Path) -> Any:
     except (ValueError, AttributeError, nbformat.ValidationError):
         raise UserError(f"{path.name} is not a Jupyter notebook.") from None
     notebook = nbformat.v4.upgrade(notebook)  # gives older notebooks their cell ids
-    declared = "\n".join(cell.source for cell in notebook.cells if _tagged(cell, "parameters"))
+    declared = "\n".join(cell.source for cell in notebook.cells if "parameters" in tags(cell))
     if absent := [name for name in PARAMETERS if not re.search(rf"\b{name}\b", declared)]:
         raise UserError(
             f"{path.name} needs a cell tagged `parameters` that sets {', '.join(absent)}."
@@ -71,7 +67,7 @@ class SweptNotebook:
     ) -> "SweptNotebook":
         write(folder / "notebook.ipynb", nbformat.writes(notebook))
         code = [cell for cell in notebook.cells if cell.cell_type == "code"]
-        trains = not all(_tagged(cell, "report") or _tagged(cell, "parameters") for cell in code)
+        trains = not all("report" in tags(cell) or "parameters" in tags(cell) for cell in code)
         concludes = notebook.metadata.get("easyfirst", {}).get("concludes", False)
         return cls(source, folder, params, job, private, trains, concludes)
 
@@ -121,7 +117,7 @@ class SweptNotebook:
         destination = outputs / "executed" / f"{self.name}.ipynb"
         if self.fold > 1:
             code = [cell for cell in notebook.cells if cell.cell_type == "code"]
-            if not any(_tagged(cell, "report") and ".train(" in cell.source for cell in code):
+            if not any("report" in tags(cell) and ".train(" in cell.source for cell in code):
                 if not self.trains:
                     return ""
                 notebook = self._training_cells()
@@ -130,7 +126,7 @@ class SweptNotebook:
 
     def _training_cells(self) -> Any:
         notebook = nbformat.read(self.folder / "notebook.ipynb", as_version=4)
-        notebook.cells = [cell for cell in notebook.cells if not _tagged(cell, "report")]
+        notebook.cells = [cell for cell in notebook.cells if "report" not in tags(cell)]
         return notebook
 
     def _execute(

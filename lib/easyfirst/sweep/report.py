@@ -17,6 +17,7 @@ from easyfirst.analysis import methods
 from easyfirst.data.summary import headline
 from easyfirst.files import write
 from easyfirst.study import Study
+from easyfirst.sweep.kernel import tags
 
 _markdown = mistune.create_markdown(escape=False, plugins=["table", "math"])
 # Browsers draw MathML themselves, where MathJax would have to be fetched.
@@ -42,14 +43,10 @@ def _output(output: Any) -> str:
     return f"<pre>{escape(text)}</pre>" if text else ""
 
 
-def _tags(cell: Any) -> list[str]:
-    return cell.metadata.get("tags", [])
-
-
 def _cell(cell: Any) -> str:
     # Not nbconvert: its pages fetch scripts, and its templates are lost in layered environments.
     outputs = cell.get("outputs", [])
-    if "unreported" in _tags(cell) and not any(each.output_type == "error" for each in outputs):
+    if "unreported" in tags(cell) and not any(each.output_type == "error" for each in outputs):
         return ""
     if cell.cell_type != "code":
         html = str(_markdown(cell.source))
@@ -57,8 +54,8 @@ def _cell(cell: Any) -> str:
             "</table>", "</table></div>"
         )
     code = highlight(cell.source, PythonLexer(), HtmlFormatter())
-    shown = "" if "opening" in _tags(cell) else "".join(map(_output, outputs))
-    return f'<div class="{"example" if "example" in _tags(cell) else "input"}">{code}</div>{shown}'
+    shown = "" if "opening" in tags(cell) else "".join(map(_output, outputs))
+    return f'<div class="{"example" if "example" in tags(cell) else "input"}">{code}</div>{shown}'
 
 
 def _paragraphs(texts: Iterable[str]) -> str:
@@ -67,7 +64,7 @@ def _paragraphs(texts: Iterable[str]) -> str:
 
 def _opening(study: Study, cells: list[Any]) -> str:
     """The outputs of cells tagged `opening`, or else the verdict's sentences; then the data."""
-    answer = "".join(_output(each) for c in cells if "opening" in _tags(c) for each in c.outputs)
+    answer = "".join(_output(each) for c in cells if "opening" in tags(c) for each in c.outputs)
     verdicts = (path.read_text("utf-8").split("\n\n") for path in study.outputs.glob("verdict.txt"))
     answer = answer or _paragraphs(part for parts in verdicts for part in parts if "?" in part)
     lines = [headline(study.cohort), " ".join(methods.design(study)), methods.agreement(study)]

@@ -100,7 +100,9 @@ class Sweep:
     def _train(self, notebooks: list[SweptNotebook], slurm: bool) -> None:
         study = self.study
         with Progress(f"Training {study.settings.name}") as progress:
-            meter = Meter(study.store, progress, lambda wanted: planned_runs(study, 1, wanted)[0])
+            meter = Meter(
+                study.store, progress, lambda carry_out: planned_runs(study, carry_out)[0]
+            )
             self._pool.follow = meter
             if slurm:
                 from easyfirst.sweep.slurm import train_on_slurm

@@ -48,6 +48,12 @@ def square_hash(square: bytes) -> str:
     return hashlib.sha256(square).hexdigest()[:24]
 
 
+def row_hashes(path: Path, size: int) -> list[str]:
+    """Of a cached array now. A power cut can leave the right length, filled with zeros."""
+    with path.open("rb") as file:
+        return [square_hash(row) for row in iter(lambda: file.read(size), b"")]
+
+
 def pixel_digests(hashes: list[str], shape: tuple[int, ...], internal: int) -> dict[str, Any]:
     """A cohort's two hashes. The external images come last, and stay out of the first."""
     return {
@@ -138,10 +144,7 @@ def _open(path: Path) -> Pixels | None:
     if not (facts := read_json(path.with_suffix(".json"))) or not path.exists():
         return None
     hashes, ranges, how = facts.pop("hashes"), facts.pop("ranges"), Preparation(**facts)
-    # A power cut can leave the right length, filled with zeros.
-    with path.open("rb") as file:
-        squares = iter(lambda: file.read(how.channels * how.size**2), b"")
-        is_intact = list(map(square_hash, squares)) == hashes
+    is_intact = row_hashes(path, how.channels * how.size**2) == hashes
     return _mapped(path, hashes, ranges, how) if is_intact else None
 
 

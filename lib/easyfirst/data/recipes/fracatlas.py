@@ -6,32 +6,23 @@ from typing import Any
 
 import numpy as np
 import pandas as pd
-import pooch
 from PIL import Image
 from scipy.sparse.csgraph import connected_components
 
 from easyfirst.data.images.pixels import each_image
 from easyfirst.data.images.source import ImageSource
+from easyfirst.data.recipes.download import download
 from easyfirst.data.splits import linked
 from easyfirst.errors import UserError
-from easyfirst.files import cache_folder, digest
+from easyfirst.files import digest
 from easyfirst.settings import Data
 
 URL = "https://ndownloader.figshare.com/files/65518038"
 SHA256 = "b67ec2d290a022b3dcf47f78e9a37f7edcc80592c0571f439355bf00bd9f0e23"
+ELSEWHERE = "it by way of doi:10.1038/s41597-023-02432-4"
 SITES = ["hand", "leg", "hip", "shoulder"]
 NEAR_DUPLICATE = 0.995  # correlation of 32 px thumbnails
 LONGEST_SIDE = 448
-
-
-def download() -> Path:
-    try:
-        return Path(pooch.retrieve(URL, f"sha256:{SHA256}", "FracAtlas.zip", cache_folder()))
-    except (OSError, ValueError) as error:
-        raise UserError(
-            f"FracAtlas could not be downloaded ({error}). Get it by way of"
-            " doi:10.1038/s41597-023-02432-4 and name the zip or its folder in `data.source`."
-        ) from None
 
 
 def _grey(pixels: np.ndarray) -> Image.Image:
@@ -49,7 +40,7 @@ def _look_alikes(images: list[Image.Image]) -> np.ndarray:
 
 
 def write(folder: Path, data: Data) -> dict[str, Any]:
-    source = ImageSource(data.source or download())
+    source = ImageSource(data.source or download(URL, SHA256, "FracAtlas.zip", ELSEWHERE))
     if len(tables := source.candidates("dataset.csv")) != 1:
         raise UserError(f"{source.root} should hold FracAtlas's one dataset.csv, and its images.")
     table = pd.read_csv(io.BytesIO(source.read(tables[0]))).sort_values("image_id")

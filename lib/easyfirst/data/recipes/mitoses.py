@@ -10,11 +10,11 @@ from typing import Any
 
 import numpy as np
 import pandas as pd
-import pooch
 
 from easyfirst.data.images.source import ImageSource
+from easyfirst.data.recipes.download import download
 from easyfirst.errors import UserError
-from easyfirst.files import cache_folder, digest
+from easyfirst.files import digest
 from easyfirst.settings import Data
 
 HOME = "https://github.com/DeepMicroscopy/AMi-Br_Benchmark"
@@ -43,17 +43,6 @@ ABOUT = (
 )
 
 
-def download() -> Path:
-    try:
-        pooch.get_logger().setLevel("WARNING")
-        return Path(pooch.retrieve(URL, None, f"AMi-Br_Benchmark-{COMMIT[:8]}.zip", cache_folder()))
-    except (OSError, ValueError) as error:
-        raise UserError(
-            f"The mitoses could not be downloaded ({error}). Get {HOME} at commit {COMMIT[:8]}, and"
-            " name its zip or folder in `data.source`."
-        ) from None
-
-
 def _read(source: ImageSource, name: str) -> bytes:
     if len(found := source.candidates(name)) != 1:
         raise UserError(f"{source.root} should hold one {name}, as {HOME} does at {COMMIT[:8]}.")
@@ -67,7 +56,8 @@ def _not_the_makers(source: ImageSource, what: str) -> UserError:
 
 
 def write(folder: Path, data: Data) -> dict[str, Any]:
-    source = ImageSource(data.source or download())
+    archive, elsewhere = f"AMi-Br_Benchmark-{COMMIT[:8]}.zip", f"{HOME} at commit {COMMIT[:8]}"
+    source = ImageSource(data.source or download(URL, None, archive, elsewhere))
     contents = {name: _read(source, name) for name in TABLES}
     for name, content in contents.items():
         forms = (content, content.replace(b"\r\n", b"\n"))  # Git on Windows changes them
