@@ -177,3 +177,20 @@ Step.eager = lambda self, pixels, draws, targets: learn(self, pixels, draws, tar
 def test_the_verdict_finds_a_planted_gain_and_no_other(tmp_path, shuffle):
     answer = both_ends.answer(tmp_path, shuffle)
     assert (answer.verdict == "helps") != shuffle and "simulated" in answer.sentence
+
+
+@pytest.mark.parametrize("controls", [True, False])
+def test_the_subtypes_can_go_without_their_controls(tmp_path, monkeypatch, controls):
+    monkeypatch.setattr("easyfirst.show.page._show", lambda bundle: None)
+    table = simulate(tmp_path, classes=("normal", "ulnar", "radial"))
+    data = {"votes": None, "label": "label", "normal": "normal", "validation": 0}
+    settings = {"vog": {"subtype_controls": controls}, "training": {"epochs": 2}}
+    file = make_study_file(tmp_path, table, data, **settings)
+    for notebook in ("05_vog_elbow", "09_verdict"):
+        names = run_cells(ROOT / "notebooks" / f"{notebook}.ipynb", file, tmp_path / "out", 0)
+    arms = ["vanilla", "vog", "anti_vog", "vog_shuffled"]
+    subtype_arms = [f"{arm}_multiclass" for arm in (arms if controls else arms[:2])]
+    assert names["study"].results.arms == arms + subtype_arms
+    answer = names["answers"][-1]
+    assert [row.against for row in answer.rows] == subtype_arms[::3]
+    assert ("there is no control" in answer.sentence) != controls

@@ -183,6 +183,7 @@ def test_with_no_disagreement_it_says_so_at_the_start_and_in_the_verdict(tmp_pat
         "data.window=[0, 9]",
         "vog.classes=[benign]",
         "vog.until=2",
+        "vog.subtype_controls=false",
         "pacing.start=0.5",
         "options.x=1",
     ],

@@ -220,6 +220,7 @@ class Vog(Section):
     until: Count | None = None
     classes: Words | None = None
     parts: Count | None = None
+    subtype_controls: bool = True
 
 
 class Pacing(Section):

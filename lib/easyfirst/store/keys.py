@@ -62,9 +62,10 @@ def root_key(cohort: Cohort, settings: Settings, seed: int) -> str:
 def arms_key(cohorts: Sequence[Cohort], settings: Settings) -> str:
     """Names the folder of arms, so that other data or settings start with none."""
     networks = filter(None, [settings.network, settings.proxies.teacher])
+    vog = _released_or_set(settings.vog, {"subtype_controls"})
     science = {
         "training": _training(settings),
-        "vog": settings.vog.model_dump() | {"parts": settings.vog.parts or 4},  # format 1's default
+        "vog": vog | {"parts": settings.vog.parts or 4},  # format 1's default
         "pacing": settings.pacing.model_dump(),
         **({"options": settings.options} if settings.options else {}),
     }

@@ -50,6 +50,7 @@ def idle_keys(
         "vog.until": "until",
         "vog.parts": "balanced_test|parts",
         "vog.classes": "subtypes",
+        "vog.subtype_controls": "subtype_controls",
     }
     reasons = {
         key: "no notebook of the study reads it"
@@ -57,7 +58,8 @@ def idle_keys(
         if not re.search(words, code)
     }
     if cohort.by_subtype(settings.vog.classes) is None:
-        reasons["vog.classes"] = "`data.normal` merges no classes"
+        for_subtypes = ["vog.classes", "vog.subtype_controls"]
+        reasons |= dict.fromkeys(for_subtypes, "`data.normal` merges no classes")
     if not len(cohort.validation) and settings.verdict_stage == "validation":
         reasons["verdict_stage"] = "there is no validation split, so the last stage is judged"
     if running:
