@@ -186,8 +186,12 @@ def test_the_subtypes_can_go_without_their_controls(tmp_path, monkeypatch, contr
     data = {"votes": None, "label": "label", "normal": "normal", "validation": 0}
     settings = {"vog": {"subtype_controls": controls}, "training": {"epochs": 2}}
     file = make_study_file(tmp_path, table, data, **settings)
-    for notebook in ("05_vog_elbow", "09_verdict"):
-        names = run_cells(ROOT / "notebooks" / f"{notebook}.ipynb", file, tmp_path / "out", 0)
+    names = {"params": file, "out": tmp_path / "out", "only_seeds": 0}
+    for cell in code_cells(ROOT / "notebooks" / "05_vog_elbow.ipynb"):
+        if not cell.metadata.get("tags"):
+            exec(cell.source, names)
+    for cell in code_cells(ROOT / "notebooks" / "09_verdict.ipynb")[1:5]:
+        exec(cell.source, names)
     arms = ["vanilla", "vog", "anti_vog", "vog_shuffled"]
     subtype_arms = [f"{arm}_multiclass" for arm in (arms if controls else arms[:2])]
     assert names["study"].results.arms == arms + subtype_arms

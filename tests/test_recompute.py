@@ -23,7 +23,10 @@ study.train("=mine", [Stage(train, size=16)])
 for run in study.results.test_probabilities("=mine"):
     roc_auc_score(study.cohort.test.target, run[:, 1])
 """
-CANDIDATES = [{"training.learning_rate": "1e-9"}, {"training": {"learning_rate": 0.002}}]
+CANDIDATES = [
+    {"training.learning_rate": "1e-9"},
+    {"training": {"learning_rate": 0.002, "decay": 1}},
+]
 
 
 @pytest.fixture(scope="module")
@@ -71,7 +74,8 @@ def test_tune_ranks_on_validation_and_its_stages_serve_the_study(done):
         np.mean(areas), abs=1e-6
     )
     report = (out / "report.html").read_text()
-    assert "training.learning_rate=1e-9 (" in report and "favours the baseline a little" in report
+    assert "training.decay=0.91, training.learning_rate=1e-9 (" in report
+    assert "favours the baseline a little" in report and tuning.stderr.count("Device: ") == 1
 
 
 @pytest.mark.parametrize(

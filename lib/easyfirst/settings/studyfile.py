@@ -4,6 +4,7 @@ import operator
 import os
 import re
 from collections.abc import Iterable, Mapping, Sequence
+from functools import reduce
 from pathlib import Path
 from typing import Any, ClassVar, TypeVar, get_args
 
@@ -141,6 +142,14 @@ def _candidate(keys: Mapping[str, Any], folder: Path, prefix: str = "") -> dict[
 def candidate_name(keys: Mapping[str, Any]) -> str:
     shown = (f"{key}={getattr(value, 'name', value)}" for key, value in keys.items())
     return ", ".join(map(without_folders, shown)) or "the study's own settings"
+
+
+def values_of(settings: Settings, keys: Iterable[str]) -> dict[str, Any]:
+    """What the study has for keys such as `training.epochs`."""
+    tree: Any = settings.model_dump()
+    return {
+        key: reduce(lambda part, name: (part or {}).get(name), key.split("."), tree) for key in keys
+    }
 
 
 def with_candidate(settings: Settings, keys: Mapping[str, Any]) -> Settings:

@@ -46,12 +46,13 @@ def check_model(key: str, network: Model, channels: int = 3, classes: int = 2) -
         raise ModelError(f"`{key}`: {error}{way_out}") from None
 
 
-def _prepare(study: Study, trains_here: bool, with_teacher: bool) -> None:
+def _prepare(study: Study, trains_here: bool, with_teacher: bool, names_device: bool) -> None:
     settings, cohort = study.settings, study.cohort
     if trains_here:
         device = choose_device(settings.hardware.device)
         heads = settings.model.frozen and device.type != "cpu"
-        notice(f"Device: {device_name(device)}{', and the CPU for the heads' * heads}")
+        if names_device:
+            notice(f"Device: {device_name(device)}{', and the CPU for the heads' * heads}")
         if settings.training.precision == "bfloat16" and (slow := bfloat16_warning(device)):
             notice(slow)
     # A study whose every run is stored must open where its weights cannot be had.
@@ -79,13 +80,18 @@ def main(params: str, out: str, flags: str, answer: str) -> None:
         write(Path(answer), json.dumps([str(error)]))
 
 
-def preflight(notebooks: list[SweptNotebook], settings: Settings, trains_here: bool = True) -> None:
+def preflight(
+    notebooks: list[SweptNotebook],
+    settings: Settings,
+    trains_here: bool = True,
+    names_device: bool = True,
+) -> None:
     """For the study that these notebooks are swept for. A login node does not train."""
     if settings.data.features:
-        return notice("Device: CPU, as for every head") if trains_here else None
+        return notice("Device: CPU, as for every head") if trains_here and names_device else None
     with tempfile.TemporaryDirectory() as scratch:
         answer, job = Path(scratch) / "answer.json", notebooks[0].job
-        flags = [trains_here, any(each.mentions(USES_TEACHER) for each in notebooks)]
+        flags = [trains_here, any(each.mentions(USES_TEACHER) for each in notebooks), names_device]
         words = [str(notebooks[0].params), str(job.out), json.dumps(flags), str(answer)]
         nursery.start(f"{__name__}:main", words, job.out, job.environment(), quiet=False).wait()
         if (problems := read_json(answer)) is None:

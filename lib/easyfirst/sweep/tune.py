@@ -13,7 +13,13 @@ from easyfirst.files import write
 from easyfirst.progress import Progress
 from easyfirst.settings import Settings
 from easyfirst.settings.schema import Tuned
-from easyfirst.settings.studyfile import TUNED, candidate_name, settings_text, with_candidate
+from easyfirst.settings.studyfile import (
+    TUNED,
+    candidate_name,
+    settings_text,
+    values_of,
+    with_candidate,
+)
 from easyfirst.store.keys import baseline_key
 from easyfirst.study import Study
 from easyfirst.sweep.devices import worker_environments
@@ -87,7 +93,8 @@ def tune(study: Study, workers: int | None, slurm: bool = False) -> str:
             "`tune` ranks candidates on a validation split, and this study has none."
             " Set `data.validation`, for example to 0.15."
         )
-    candidates = {candidate_name(keys): with_candidate(settings, keys) for keys in settings.tune}
+    given = {candidate_name(keys): keys for keys in settings.tune}
+    candidates = {name: with_candidate(settings, keys) for name, keys in given.items()}
     with alone(study.store):
         swept = {
             name: _prepare(own, study.out, folder / f"candidate-{number}")
@@ -99,9 +106,9 @@ def tune(study: Study, workers: int | None, slurm: bool = False) -> str:
                 " differently. Give the table a `data.split`, or use a larger crop."
             )
         notebooks = [notebook for _, own in swept.values() for notebook in own]
-        for name, (own, its_notebooks) in swept.items():
+        for at, (name, (own, its_notebooks)) in enumerate(swept.items()):
             try:
-                preflight(its_notebooks, own.settings, trains_here=not slurm)
+                preflight(its_notebooks, own.settings, trains_here=not slurm, names_device=not at)
             except ModelError as error:
                 raise ModelError(f"`tune`, {name}: {error}") from None
         _train(notebooks, list(candidates.values()), study, workers, slurm)
@@ -113,8 +120,12 @@ def tune(study: Study, workers: int | None, slurm: bool = False) -> str:
             raise UserError(*failures, "Nothing was ranked. Mend or remove that candidate.")
         areas = pd.DataFrame({name: _by_seed(own) for name, (own, _) in swept.items()})
         shutil.rmtree(folder)
+        best = str(areas.mean().idxmax())
+        winner, usual = candidates[best], values_of(settings, given[best])
+        # tuned.yaml replaces the study file, so the others also name what only the winner changed.
+        areas = areas.rename(columns=lambda name: candidate_name(usual | given[name]))
+        areas = areas.loc[:, ~areas.columns.duplicated()]
         means = areas.mean().sort_values(ascending=False, kind="stable")
-        winner = candidates[means.index[0]]
         record = Tuned(validation_auc=means.round(6).to_dict(), winner=baseline_key(winner))
         write(
             study.out / TUNED, settings_text(winner.model_copy(update={"tuned": record}), study.out)
