@@ -160,9 +160,8 @@ def test_fracatlas_downloads_with_a_checksum_and_cleans(served_atlas, monkeypatc
 
 @needs_shared
 def test_lidc_ct_reads_as_documented():
-    cohort = bundled(
-        "lidc-ct", f"data.table={SHARED}/lidc-ct/labels.csv", f"data.images={SHARED}/lidc-ct/images"
-    ).cohort
+    files = [f"data.table={SHARED}/lidc-ct/labels.csv", f"data.images={SHARED}/lidc-ct/images"]
+    cohort = bundled("lidc-ct", *files, "folds=1", "data.split=split").cohort
     assert cohort.table.level.value_counts().sort_index().tolist() == [218, 205, 142, 285]
     assert (cohort.table.group.nunique(), len(cohort.test), cohort.table.target.sum()) == (
         522,
