@@ -130,12 +130,14 @@ def tune(study: Study, workers: int | None, slurm: bool = False) -> str:
         write(
             study.out / TUNED, settings_text(winner.model_copy(update={"tuned": record}), study.out)
         )
-    table = (
-        100
-        * pd.DataFrame({"validation AUC (%)": means, "SD over seeds": areas.std()}).loc[means.index]
-    )
+    spreads = (f"{100 * sd:.2f}" if sd == sd else "" for sd in areas.std()[means.index])
+    rows = [
+        f"{100 * mean:18.2f}  {sd:>13}  {name}"
+        for (name, mean), sd in zip(means.items(), spreads, strict=True)
+    ]
+    table = "\n".join(["validation AUC (%)  SD over seeds  candidate", *rows])
     return (
-        f"{table.to_string(float_format='{:.2f}'.format, na_rep='')}\n\n"
+        f"{table}\n\n"
         f"The winner is {means.index[0]}. Run it with:\n"
         f"easyfirst run {shlex.quote(str(study.out / TUNED))}"
     )
