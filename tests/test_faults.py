@@ -104,6 +104,24 @@ def test_the_runner_is_stopped_and_no_kernel_outlives_it(run, tmp_path, finishes
     finishes()
 
 
+def test_ctrl_c_stops_a_dry_run_and_its_kernels(run, tmp_path):
+    stall = (
+        HOLD.partition("if Path")[0]
+        + """
+Path("../kernel.part").write_text(str(os.getpid()))
+Path("../kernel.part").rename("../kernel")
+while Path("../hold").exists():
+    time.sleep(0.05)
+"""
+    )
+    make_notebook(tmp_path / "mine.ipynb", stall)
+    with held_mid_stage([*run, "--dry-run"], tmp_path) as (runner, kernel):
+        runner.send_signal(signal.SIGINT)
+        runner.communicate(timeout=120)
+        assert runner.returncode == 130
+        wait_until(lambda: is_gone(kernel), seconds=60)
+
+
 def test_a_kernel_is_killed_mid_stage(run, tmp_path, finishes):
     with held_mid_stage(run, tmp_path) as (runner, kernel):
         kernel.kill()
