@@ -8,6 +8,7 @@ from PIL import Image
 from sklearn.metrics import roc_auc_score
 
 from easyfirst import Stage, Study
+from easyfirst.analysis import methods, readers
 from easyfirst.cli import main
 from easyfirst.data.folds import make_folds
 from easyfirst.errors import UserError
@@ -167,3 +168,26 @@ def test_a_site_that_cannot_be_held_out(tmp_path, edit, data, message):
         table.loc[50, column] = value
     with pytest.raises(UserError, match=message):
         Study(make_study_file(tmp_path, table, SITES | data | {"label": "label"}))
+
+
+def test_the_best_threshold_is_each_folds_own_as_the_chosen_one_is():
+    curves = pd.DataFrame(
+        {
+            "fold": [1, 1, 2, 2],
+            "threshold": [0.2, 0.8, 0.2, 0.8],
+            "kappa": [0.5, 0.1, 0.2, 0.6],
+            "chosen": [True, False, True, False],
+        }
+    ).assign(arm="vanilla", seed=0)
+    assert readers.kappas_by_seed(curves).iloc[0].tolist() == pytest.approx([0.35, 0.55])
+
+
+def test_the_readers_agreement_leaves_an_external_site_out(tmp_path):
+    table = simulate(tmp_path)
+    table["site"] = np.where(table.split == "test", "far", "near")
+    table.loc[table.site == "far", [f"doctor_{k}" for k in range(2, 8)]] = None
+    table.loc[table.site == "far", "doctor_2"] = table.doctor_1
+    data = {"split": None, "label": "label", "site": "site"}
+    both = Study(make_study_file(tmp_path, table, data | {"external": "far"}), tmp_path / "a")
+    alone = Study(make_study_file(tmp_path, table[table.site == "near"], data), tmp_path / "b")
+    assert methods.agreement(both) == methods.agreement(alone).replace("image", "internal image")

@@ -167,10 +167,8 @@ def over_folds(curves: pd.DataFrame) -> pd.DataFrame:
 
 
 def kappas_by_seed(curves: pd.DataFrame) -> pd.DataFrame:
-    """Each arm's and seed's kappa at the chosen threshold, and at the top of its test curve."""
+    """Each arm's and seed's kappa at the chosen threshold, and at the top of each fold's curve."""
     by = ["arm", "seed"]
     chosen = curves[curves.chosen].groupby(by, sort=False).kappa.mean()
-    return pd.DataFrame(
-        {"chosen": chosen, "best": over_folds(curves).groupby(by, sort=False).kappa.max()},
-        chosen.index,
-    )
+    best = curves.groupby([*by, "fold"]).kappa.max().groupby(by).mean()
+    return pd.DataFrame({"chosen": chosen, "best": best}, chosen.index)
