@@ -4,7 +4,7 @@ PYTHON ?= python3
 BIN := .venv/bin
 READY := .venv/.ready
 
-.PHONY: study test quick lint env lab notebooks gpu
+.PHONY: study test quick lint env lab notebooks figure gpu
 
 study: env
 	@$(BIN)/easyfirst run quick
@@ -41,6 +41,9 @@ notebooks: env
 	scratch=$$(mktemp -d) && trap 'rm -r "$$scratch"' EXIT && \
 	PATH="$(CURDIR)/$(BIN):$$PATH" EASYFIRST_OUTPUTS="$$scratch" \
 	jupyter nbconvert --execute --inplace --ExecutePreprocessor.record_timing=False $(ONLY)
+
+figure: env
+	$(BIN)/python docs/studies.py
 
 env: $(READY)
 

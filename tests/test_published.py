@@ -1,0 +1,199 @@
+"""The published studies are whole, and all that the docs say of them follows from their files."""
+
+import io
+import json
+import re
+import shutil
+from contextlib import redirect_stdout
+from functools import cache
+
+import nbformat
+import pandas as pd
+import pytest
+from PIL import Image
+from sklearn.metrics import roc_auc_score
+
+import studies
+from easyfirst.analysis.wording import in_points
+from easyfirst.cli import main
+from easyfirst.settings.studyfile import find_study, load_settings, with_candidate
+from easyfirst.statistics import Comparison
+from easyfirst.store.keys import baseline_key
+from studies import folder
+from tiny import ROOT
+
+STUDIES = ["mitoses", "lidc-ct"]
+FILES = ["tuned.yaml", "tuning.csv", "settings.yaml", "provenance.json", "results.csv"]
+FILES += ["comparisons.csv", "predictions.csv.gz", "verdict.csv", "verdict.txt", "report.html"]
+COLUMNS = {
+    "Mitoses": ("mitoses", "auc"),
+    "Mitoses, external": ("mitoses", "external_auc"),
+    "Nodules": ("lidc-ct", "auc"),
+}
+PAGES = ["README.md", "docs/studies.md"]
+INTERVAL = r"[+−]?\d+\.\d+ \([+−]\d+\.\d+ to [+−]\d+\.\d+\)"
+each_study = pytest.mark.parametrize("study", STUDIES)
+
+
+def compare(*folders):
+    with redirect_stdout(io.StringIO()) as printed:
+        assert main(["compare", *map(str, folders)]) == 0
+    return pd.read_csv(io.StringIO(printed.getvalue()))
+
+
+@cache
+def recomputed(study):
+    return compare(folder(study))
+
+
+def quoted(row):
+    text = in_points(Comparison(row.difference, row.low, row.high, 0, 0))
+    return re.sub(r"^[+-]0\.0 ", "0.0 ", text).replace("-", "−")
+
+
+@cache
+def cells(study):
+    """Each comparison as a table must give it."""
+    rows = recomputed(study).merge(pd.read_csv(folder(study) / "comparisons.csv"))
+    return {
+        (row.arm, row.against, row.metric): quoted(row) + " †" * (row.role == "other")
+        for row in rows.itertuples()
+    }
+
+
+@cache
+def mean_auc(study, arm, split="test"):
+    """By scikit-learn, from the predictions alone."""
+    table = pd.read_csv(folder(study) / "predictions.csv.gz").query("arm == @arm & split == @split")
+    areas = [
+        roc_auc_score(run.label == label, run[f"p_{label}"])
+        for _, run in table.groupby(["seed", "fold"])
+        for label in run.label.unique()
+    ]
+    return sum(areas) / len(areas)
+
+
+def table_with(column, page="README.md"):
+    blocks = re.findall(r"(?m)(?:^\|.*\n)+", (ROOT / page).read_text("utf-8"))
+    tables = [
+        [[cell.strip() for cell in line.split("|")[1:-1]] for line in block.splitlines()]
+        for block in blocks
+    ]
+    ((header, _, *rows),) = [table for table in tables if column in table[0]]
+    return pd.DataFrame(rows, columns=header)
+
+
+def said(study, notebook):
+    cells = nbformat.read(folder(study) / "executed" / f"{notebook}.ipynb", 4).cells
+    outputs = (output for cell in cells for output in cell.get("outputs", []))
+    return " ".join(re.sub("<.*?>", " ", o.data.get("text/html", "")) for o in outputs)
+
+
+@each_study
+def test_compare_gives_the_verdict(study):
+    verdict = pd.read_csv(folder(study) / "verdict.csv")
+    pd.testing.assert_frame_equal(recomputed(study), verdict, rtol=0, atol=1e-7)
+
+
+def test_compare_notices_a_changed_prediction(tmp_path):
+    for name in ("settings.yaml", "comparisons.csv"):
+        shutil.copy(folder("mitoses") / name, tmp_path)
+    plans = pd.read_csv(tmp_path / "comparisons.csv")[:1]
+    plans.to_csv(tmp_path / "comparisons.csv", index=False)
+    table = pd.read_csv(folder("mitoses") / "predictions.csv.gz")
+    table = table.query("arm in ['curriculum', 'vanilla'] & split == 'test'")
+    table.loc[table.query("label == 'Atypical'").p_Atypical.idxmax(), "p_Atypical"] = 0
+    table.to_csv(tmp_path / "predictions.csv.gz", index=False)
+    assert abs(compare(tmp_path).difference[0] - recomputed("mitoses").difference[0]) > 1e-4
+
+
+@each_study
+def test_the_folder_is_whole_small_and_private(study):
+    settings = load_settings(folder(study) / "settings.yaml")
+    executed = sorted(folder(study).glob("executed/*"))
+    files = [*(folder(study) / name for name in FILES), *executed]
+    assert [path.name for path in executed] == [p.rpartition("/")[2] for p in settings.notebooks]
+    assert sum(path.stat().st_size for path in files) < 15e6
+    assert settings.private and settings.folds == 5 and settings.seeds >= 3
+    assert "Every planned run is here" in (folder(study) / "verdict.txt").read_text()
+    assert "changed by hand" not in json.loads((folder(study) / "provenance.json").read_text())
+    for path in (path for path in files if path.suffix != ".gz"):
+        text = re.sub(r"[\w+/=]{200,}", "", path.read_text("utf-8"))  # less the figures
+        assert not re.search(r"""["' ]/(home|root|tmp|work|Users)/|\w\.(png|jpg)\b""", text), path
+
+
+@each_study
+def test_the_baseline_won_among_the_study_files_candidates(study):
+    given, ran = load_settings(find_study(study)), load_settings(folder(study) / "settings.yaml")
+    assert ran == load_settings(folder(study) / "tuned.yaml")
+    candidates = {baseline_key(own := with_candidate(given, keys)): own for keys in given.tune}
+    assert len(candidates) == len(pd.read_csv(folder(study) / "tuning.csv")) >= 4
+    local = {"data": {"source"}, "tuned": True}
+    assert candidates[ran.tuned.winner].model_dump(exclude=local) == ran.model_dump(exclude=local)
+
+
+@each_study
+def test_the_results_are_those_of_the_predictions(study):
+    results = pd.read_csv(folder(study) / "results.csv", dtype={"stratum": str})
+    own = results.query("arm == 'vanilla' & protocol == 'held_out' & stratum == 'all'")
+    assert own.query("metric == 'auc'").value.mean() == pytest.approx(mean_auc(study, "vanilla"))
+
+
+def test_the_readmes_claims_are_recomputed_and_none_is_left_out():
+    claims, shown = table_with("Claim"), set()
+    for _, row in claims.iterrows():
+        pair = re.findall("`(.*?)`", row["Comparison"])
+        for column, (study, metric) in COLUMNS.items():
+            assert row[column] == cells(study).get((*pair, metric), ""), (column, pair)
+        shown.add(tuple(pair))
+    for study in STUDIES:
+        assert {key[:2] for key, cell in cells(study).items() if "†" not in cell} <= shown
+
+
+def test_the_readmes_verdicts_and_baselines_are_recomputed():
+    rows = table_with("Vanilla's AUC")
+    for _, row in rows.iterrows():
+        study = re.search(r"\(outputs/([\w-]+)/", row["Study"])[1]
+        split = "external" if "external" in row["Study"] else "test"
+        suffix = "_multiclass" * ("four classes" in row["Study"])
+        area = f"{100 * mean_auc(study, 'vanilla' + suffix, split):.1f}"
+        assert row["Vanilla's AUC"] == area
+        for alone in re.findall(r"\d+\.\d", row["With no image"]):
+            assert f"AUC of {alone}%, and vanilla{suffix} {area}%" in said(study, "09_verdict")
+        found = recomputed(study).set_index(["arm", "against", "metric"]).verdict
+        for column, arm in {"Agreement": "curriculum", "VoG": "vog"}.items():
+            key = (arm + suffix, "vanilla" + suffix, {"test": "auc"}.get(split, "external_auc"))
+            assert row[column] == found.get(key, "")
+    assert len(rows) >= len(COLUMNS)
+
+
+def test_the_proxies_are_given_at_every_share():
+    table = table_with("Hard images", "docs/studies.md").set_index("Hard images")
+    found = {
+        (f"{kind.strip('`')}_{share}_hard", "vanilla", "auc"): f"{cell} †"
+        for (share, kind), cell in table.stack().items()
+    }
+    assert found == {key: cell for key, cell in cells("lidc-ct").items() if "_hard" in key[0]}
+    gains = recomputed("lidc-ct").query("against == 'vanilla'").set_index("arm").difference
+    by_kind = gains.filter(like="_hard").groupby(lambda arm: arm.rsplit("_", 2)[1]).idxmax()
+    ahead = ["no", "one", "two", "three", "four", "five"][by_kind.str.contains("agreement").sum()]
+    assert f"ahead at {ahead} shares of five" in (ROOT / "README.md").read_text("utf-8")
+
+
+def test_the_kappas_are_the_notebooks():
+    for _, row in table_with("Readers' kappa", "docs/studies.md").iterrows():
+        text = " ".join(said(COLUMNS[row["Study"]][0], "06_pathologist_kappa").split())
+        for name, cell in zip(["mean", "vanilla", "curriculum"], row[1:], strict=True):
+            figures = " ".join(re.findall(r"0\.\d{3}", cell))
+            assert re.search(rf"{name} \d+ 0\.\d+ {figures} 0 ", text), (name, cell)
+
+
+@pytest.mark.parametrize("page", PAGES)
+def test_every_interval_on_the_page_is_recomputed(page):
+    known = {cell.removesuffix(" †") for study in STUDIES for cell in cells(study).values()}
+    found = set(re.findall(INTERVAL, (ROOT / page).read_text("utf-8")))
+    assert found and found <= known
+
+
+def test_the_figure_is_of_these_verdicts():
+    assert Image.open(ROOT / "docs" / "studies.png").text["Source"] == studies.drawn_from()
