@@ -222,12 +222,11 @@ def _model(study: Study) -> list[str]:
 def agreement(study: Study) -> str:
     if not (cohort := study.cohort).has_votes:
         return "No image had two readers' votes."
-    rows = cohort.table[cohort.table.split != "external"]  # another site has other readers
-    pairs, majority, kappa = from_counts(cohort.counts.loc[rows.index])
+    pairs, majority, kappa = from_counts(cohort.counts.loc[cohort.inside.index])
     image = "internal image" if len(cohort.external) else "image"
     fleiss = "undefined" if kappa != kappa else f"{kappa:.3f}"
     return (
-        f"With a median of {rows.votes.median():g} votes an {image}, readers agreed"
+        f"With a median of {cohort.inside.votes.median():g} votes an {image}, readers agreed"
         f" {pairs:.1%} of the time in pairs and {majority:.1%} with the majority (Fleiss' kappa"
         f" {fleiss}), which gave {len(cohort.levels)} levels of agreement."
     )

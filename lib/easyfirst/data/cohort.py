@@ -80,6 +80,11 @@ class Cohort:
         return self.part("external")
 
     @property
+    def inside(self) -> pd.DataFrame:
+        """All but the external rows, whose readers are other people."""
+        return self.table[self.table.split != "external"]
+
+    @property
     def tested(self) -> pd.DataFrame:
         """The rows that any fold tests on. With one split, that is `test`."""
         return self.test if self.folds == 1 else self.table[self.table.split.isin(INTERNAL)]
