@@ -88,10 +88,7 @@ def test_a_papers_study_keeps_its_weights_under_22_gb(name, expected, tmp_path):
     }
     file = make_study_file(tmp_path, table, data | {"validation": 0}, **small)
     for path in real.notebooks:
-        names = {"params": file, "out": tmp_path / "out", "only_seeds": 0}
-        for cell in code_cells(path):
-            if not cell.metadata.get("tags"):
-                exec(cell.source, names)
+        run_cells(path, file, tmp_path / "out", only_seeds=0, tagged=False)
     with torch.device("meta"):
         state = timm.create_model(real.model.name, num_classes=4).state_dict()
     files = len(list(tmp_path.glob("out/store/weights/*")))
@@ -186,10 +183,8 @@ def test_the_subtypes_can_go_without_their_controls(tmp_path, monkeypatch, contr
     data = {"votes": None, "label": "label", "normal": "normal", "validation": 0}
     settings = {"vog": {"subtype_controls": controls}, "training": {"epochs": 2}}
     file = make_study_file(tmp_path, table, data, **settings)
-    names = {"params": file, "out": tmp_path / "out", "only_seeds": 0}
-    for cell in code_cells(ROOT / "notebooks" / "05_vog_elbow.ipynb"):
-        if not cell.metadata.get("tags"):
-            exec(cell.source, names)
+    notebook = ROOT / "notebooks" / "05_vog_elbow.ipynb"
+    names = run_cells(notebook, file, tmp_path / "out", only_seeds=0, tagged=False)
     for cell in code_cells(ROOT / "notebooks" / "09_verdict.ipynb")[1:5]:
         exec(cell.source, names)
     arms = ["vanilla", "vog", "anti_vog", "vog_shuffled"]

@@ -88,11 +88,12 @@ def code_cells(path):
     return [cell for cell in nbformat.read(path, 4).cells if cell.cell_type == "code"]
 
 
-def run_cells(path, params, out, only_seeds=None):
+def run_cells(path, params, out, only_seeds=None, tagged=True):
     """A notebook run by hand, in this process. Returns its variables."""
     names = {"params": params, "out": out, "only_seeds": only_seeds}
     for cell in code_cells(path)[1:]:
-        exec(compile(cell.source, f"{Path(path).name}, cell {cell.id}", "exec"), names)
+        if tagged or not cell.metadata.get("tags"):
+            exec(compile(cell.source, f"{Path(path).name}, cell {cell.id}", "exec"), names)
     return names
 
 
