@@ -55,6 +55,9 @@ class Store:
             write(self._format, json.dumps({"format": FORMAT}))
         return FileLock(self.folder / "locks" / f"{name}.lock")
 
+    def trained(self) -> list[str]:
+        return self.log.read_text("utf-8", "replace").splitlines() if self.log.exists() else []
+
     def predictions(self, key: str) -> Path:
         return self.folder / "stages" / f"{key}.safetensors"
 

@@ -62,12 +62,13 @@ def _train(
     workers: int | None,
     slurm: bool,
 ) -> None:
+    earlier = len(study.store.trained())
     with Progress(f"Tuning {study.settings.name}", len(notebooks) * len(study.seeds)) as progress:
 
         def follow() -> None:
-            progress.done = progress.total - sum(
-                len(each.remaining(study.seeds)) for each in notebooks
-            )
+            # Seeds are marked a batch at a time, and the log lacks those that were stored already.
+            marked = progress.total - sum(len(each.remaining(study.seeds)) for each in notebooks)
+            progress.done = max(marked, len(study.store.trained()) - earlier)
             progress.advance()
 
         if slurm:
