@@ -4,7 +4,11 @@ data:
   recipe: fracatlas        # downloads 338 MB, unless `source` names a local copy
   sample: 1200             # normal images, as many as the paper has
 model: {name: resnet18.a1_in1k, pretrained: true, stages: 3, size: 96}
-training: {epochs: 8, decay: 0.8, augment: radiograph}
+training:
+  epochs: 8
+  decay: 0.8
+  augment: radiograph
+  precision: bfloat16      # half the time on a CPU with fast bfloat16; a sweep warns on any other
 tune:                      # none is frozen, as VoG needs gradients on the pixels
   - {}
   - {model.size: 64, data.crop: 1, training.learning_rate: 2e-3}
