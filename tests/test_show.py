@@ -2,6 +2,7 @@
 
 import shutil
 import subprocess
+from types import SimpleNamespace
 
 import pandas as pd
 import pytest
@@ -11,6 +12,7 @@ from easyfirst.analysis import methods
 from easyfirst.progress import Progress
 from easyfirst.show import Page, arm_plots
 from easyfirst.store.arms import Run
+from easyfirst.sweep import tune
 from easyfirst.sweep.meter import Meter
 from tiny import plant, reopen
 
@@ -130,3 +132,24 @@ def test_a_sweeps_bar_counts_steps_and_shared_stages_once(study):
     study.store.log.write_text("b, seed 0, stage 2: 1.0 s\n")
     meter()
     assert bar.done == 0.8
+
+
+def test_the_tuning_bar_moves_with_each_new_model_of_a_batch(study_file, monkeypatch):
+    plant(monkeypatch)
+    study, seen = reopen(study_file), []
+
+    class Workers:
+        def __init__(self, _, follow):
+            self.follow = follow
+
+        def train(self, *_):
+            for count in (21, 22):
+                study.train(f"first_{count}", [Stage(study.cohort.train[:count])])
+                self.follow()
+                seen.append(Progress._open[-1].done)
+
+    study.train("earlier", [Stage(study.cohort.train[:20])])
+    monkeypatch.setattr(tune, "Pool", Workers)
+    unmarked = SimpleNamespace(remaining=list)
+    tune._train([unmarked] * 4, [study.settings], study, workers=1, slurm=False)
+    assert seen == [1, 2]
