@@ -1,5 +1,5 @@
 # A linear head on a frozen encoder, to stand beside the fracatlas study on the same folds.
-# `easyfirst tune fracatlas-frozen` chooses it. It has not been run.
+# `easyfirst tune fracatlas-frozen` chooses it. Published in outputs/fracatlas-frozen.
 data: {recipe: fracatlas, sample: 1200}
 model: {name: resnet18.a1_in1k, pretrained: true, frozen: true, size: 224}
 training: {epochs: 30}
