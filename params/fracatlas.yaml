@@ -1,5 +1,5 @@
 # Zhou et al.'s comparison on open radiographs, sized for a CPU. `easyfirst tune fracatlas` chooses
-# the baseline. It has not been run.
+# the baseline. Published in outputs/fracatlas.
 data:
   recipe: fracatlas        # downloads 338 MB, unless `source` names a local copy
   sample: 1200             # normal images, as many as the paper has
