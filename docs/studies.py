@@ -11,6 +11,7 @@ HERE = Path(__file__).parent
 PANELS = {
     "mitoses": "Mitoses, H&E",
     "lidc-ct": "Lung nodules, CT",
+    "fracatlas": "Fractures, X-ray",
 }
 RIVALS = {
     "vanilla": "vanilla",
@@ -50,10 +51,8 @@ def draw() -> None:
         axes.axvline(0, color=GREY, linewidth=1)
         for at, (metric, own) in enumerate(rows.groupby("metric")):
             places = own.name.map(names.index) + 0.3 * (at - (rows.metric.nunique() - 1) / 2)
-            reach, (shade, label) = (
-                [own.difference - own.low, own.high - own.difference],
-                looks[metric],
-            )
+            reach = [own.difference - own.low, own.high - own.difference]
+            shade, label = looks[metric]
             axes.errorbar(own.difference, places, xerr=reach, fmt="o", color=shade, label=label)
         axes.set(title=PANELS[study], yticks=range(len(names)), yticklabels=names)
         axes.grid(axis="y", visible=False)

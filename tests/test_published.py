@@ -22,13 +22,14 @@ from easyfirst.store.keys import baseline_key
 from studies import folder
 from tiny import ROOT
 
-STUDIES = ["mitoses", "lidc-ct"]
+STUDIES = ["mitoses", "lidc-ct", "fracatlas", "fracatlas-frozen"]
 FILES = ["tuned.yaml", "tuning.csv", "settings.yaml", "provenance.json", "results.csv"]
 FILES += ["comparisons.csv", "predictions.csv.gz", "verdict.csv", "verdict.txt", "report.html"]
 COLUMNS = {
     "Mitoses": ("mitoses", "auc"),
     "Mitoses, external": ("mitoses", "external_auc"),
     "Nodules": ("lidc-ct", "auc"),
+    "Fractures": ("fracatlas", "auc"),
 }
 PAGES = ["README.md", "docs/studies.md"]
 INTERVAL = r"[+−]?\d+\.\d+ \([+−]\d+\.\d+ to [+−]\d+\.\d+\)"
@@ -44,6 +45,11 @@ def compare(*folders):
 @cache
 def recomputed(study):
     return compare(folder(study))
+
+
+@cache
+def against_frozen():
+    return compare(folder("fracatlas"), folder("fracatlas-frozen"))
 
 
 def quoted(row):
@@ -164,7 +170,7 @@ def test_the_readmes_verdicts_and_baselines_are_recomputed():
         for column, arm in {"Agreement": "curriculum", "VoG": "vog"}.items():
             key = (arm + suffix, "vanilla" + suffix, {"test": "auc"}.get(split, "external_auc"))
             assert row[column] == found.get(key, "")
-    assert len(rows) >= len(COLUMNS)
+    assert len(rows) == len(COLUMNS) + 2  # with four classes, and the frozen encoder
 
 
 def test_the_proxies_are_given_at_every_share():
@@ -191,6 +197,7 @@ def test_the_kappas_are_the_notebooks():
 @pytest.mark.parametrize("page", PAGES)
 def test_every_interval_on_the_page_is_recomputed(page):
     known = {cell.removesuffix(" †") for study in STUDIES for cell in cells(study).values()}
+    known |= {quoted(row) for row in against_frozen().itertuples()}
     found = set(re.findall(INTERVAL, (ROOT / page).read_text("utf-8")))
     assert found and found <= known
 
