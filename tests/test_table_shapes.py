@@ -292,7 +292,8 @@ def test_other_formats(read, wide, tmp_path, name):
         ("t.npy", b"\x93NUMPY", "not read: NumPy"),
         ("t.json", b'[{"image": ', "cannot be read"),
         ("t.parquet", b"PAR1", "cannot be read"),
-        ("t.csv.gz", gzip.compress(b"image,r1" * 99)[:-9], "cannot be read"),
+        # The bytes are part of the test's id, which every worker must see alike: no time stamp.
+        ("t.csv.gz", gzip.compress(b"image,r1" * 99, mtime=0)[:-9], "cannot be read"),
         ("t.csv", b"who,image,r1\nDoe, J,i00.png,a\nRoe, R,i01.png,b", "more cells"),
     ],
 )
