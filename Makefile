@@ -13,7 +13,7 @@ study: env
 	@echo "For your own images, see docs/your-data.md"
 
 test: lint
-	$(BIN)/pytest -n 2 --dist loadscope --nbval notebooks tests
+	$(BIN)/pytest -n 2 --dist loadscope --no-loadscope-reorder --nbval notebooks tests
 
 quick: lint
 	$(BIN)/pytest -n 2 -m "not slow"

@@ -1,4 +1,4 @@
-"""Sets nbval up, and keeps every test away from stores and caches left from before."""
+"""Sets nbval and the order of tests up, and keeps them away from earlier stores and caches."""
 
 import os
 import shutil
@@ -21,3 +21,10 @@ def pytest_configure(config):
     # A download's progress bar would count as output.
     os.environ.update(HF_HUB_DISABLE_PROGRESS_BARS="1", HF_HUB_VERBOSITY="error")
     os.environ.update(OMP_NUM_THREADS="1", OPENBLAS_NUM_THREADS="1")
+
+
+@pytest.hookimpl(trylast=True)
+def pytest_collection_modifyitems(items):
+    """Files with slow tests go first, so that no worker is left alone with one at the end."""
+    slow = {item.path for item in items if item.get_closest_marker("slow")}
+    items.sort(key=lambda item: item.path not in slow)
