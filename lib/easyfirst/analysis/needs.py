@@ -71,7 +71,7 @@ def lacking(study: Study, *needs: str) -> str:
     known = _needs(study)
     if {"questions", "comparisons", "the controls"} & set(needs):  # these read the results
         arms = set(compared_arms(study.results))
-        known["questions"] = (asked(study), "no question was asked")
+        known["questions"] = (asked(study), "no method was named to be judged")
         known["comparisons"] = (planned_and_others(study)[1], "no other method was trained")
         controls = {"curriculum", *CONTROLS}
         known["the controls"] = (

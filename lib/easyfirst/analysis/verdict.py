@@ -250,7 +250,7 @@ def _text(study: Study, answers: list[Answer]) -> str:
         table = numbers(study, answers).reset_index().to_string(index=False)
         parts.append(f"{table}\n({', '.join(sizes)})")
     if not answers:
-        parts = [no_curriculum(study.cohort), "No question was asked."]
+        parts = [no_curriculum(study.cohort), "No method was named to be judged."]
         parts += [performance.sentence(study, arm) for arm in compared_arms(study.results)[:1]]
     elif study.settings.questions is None:
         parts.insert(0, no_curriculum(study.cohort))

@@ -41,17 +41,20 @@ def _short_table(study: Study) -> str:
     return pd.DataFrame(rows).to_string(index=False) if rows else ""
 
 
-def summaries(study: Study, notes: list[str]) -> dict[str, str]:
-    """By length: the answers alone; with a short table and the notes; and with every table."""
+def summaries(study: Study, findings: list[str], notes: list[str]) -> dict[str, str]:
+    """By length: the answers alone; with a short table and the notes; and with every table.
+
+    `findings` are the answers that other notebooks gave, beside the verdict.
+    """
     file = study.outputs / "verdict.txt"
     verdict = file.read_text("utf-8").strip().split("\n\n") if file.exists() else []
     saved = read_json(study.outputs / ANSWERS) or {"answers": [], "gaps": COMPLETE}
-    brief = [each["sentence"] for each in saved["answers"]]
+    brief = [each["sentence"] for each in saved["answers"]] + findings
     brief += [f"The authors' note: {study.settings.note}"] if study.settings.note else []
     parts = {
         "brief": brief if saved["gaps"] == COMPLETE else [*brief, saved["gaps"]],
-        "usual": [_short_table(study), *verdict, *notes],
-        "full": [*main_tables(study), *verdict, *notes],
+        "usual": [_short_table(study), *verdict, *findings, *notes],
+        "full": [*main_tables(study), *verdict, *findings, *notes],
     }
     # A blank line sets a table apart, and sentences follow each other.
     spaced = {

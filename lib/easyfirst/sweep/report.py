@@ -132,8 +132,8 @@ def _concludes(study: Study, notebook: Any) -> bool:
     return bool(is_marked) and (study.outputs / ANSWERS).exists()
 
 
-def write_report(study: Study, paths: list[Path], failures: list[str]) -> None:
-    """And methods.md, which it ends with."""
+def write_report(study: Study, paths: list[Path], failures: list[str]) -> list[str]:
+    """And methods.md, which it ends with. Returns what notebooks said on its first page."""
     name, left_out = study.settings.name, dict[str, list[str]]()
     notebooks = {path.stem: nbformat.read(path, 4) for path in paths}
     chapters = {stem: _chapter(notebook, stem, left_out) for stem, notebook in notebooks.items()}
@@ -153,10 +153,9 @@ def write_report(study: Study, paths: list[Path], failures: list[str]) -> None:
     alert = f'<p class="failed">Failed: {escape("; ".join(failures))}.</p>' if failures else ""
     # A notebook that gives the verdict has had its say through answers.json.
     others = [each for each in notebooks.values() if not _concludes(study, each)]
-    raised = (cell for each in others for cell in each.cells if "opening" in tags(cell))
-    first_page = opening(
-        study, "".join(_output(each) for cell in raised for each in cell.get("outputs", []))
-    )
+    cells = (cell for each in others for cell in each.cells if "opening" in tags(cell))
+    raised = "".join(_output(each) for cell in cells for each in cell.get("outputs", []))
+    first_page = opening(study, raised)
     style = Path(__file__).with_name("report.css").read_text("utf-8")
     write(
         study.outputs / "report.html",
@@ -170,3 +169,4 @@ def write_report(study: Study, paths: list[Path], failures: list[str]) -> None:
 {sections}</main></body></html>
 """,
     )
+    return [unescape(re.sub("<.*?>", "", each)) for each in re.findall("<p>(.*?)</p>", raised)]

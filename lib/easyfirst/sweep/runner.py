@@ -181,8 +181,8 @@ class Sweep:
             for each in in_order
             if (path := staged / "executed" / f"{each.name}.ipynb").exists()
         ]
-        write_report(study, executed, list(self.failures))
-        return summaries(study, [*self._excuses.values(), export_model(study)])
+        findings = write_report(study, executed, list(self.failures))
+        return summaries(study, findings, [*self._excuses.values(), export_model(study)])
 
     def _answer(self, study: Study) -> None:
         """The study file's questions are answered even if no notebook asks them."""
