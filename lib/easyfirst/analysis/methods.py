@@ -238,6 +238,8 @@ def paragraph(study: Study) -> str:
         exceptions=_exceptions(study, runs),
         other_tasks=sorted(tasks),
         conditions=list(dict.fromkeys(map(in_words_of, conditions))),
+        has_fewer_images=any(each.share for each in conditions),
+        has_fewer_readers=any(each.readers for each in conditions),
         is_planted=any(each.wrong_labels for each in conditions),
         seeds=len(study.seeds),
         selection=_selection(study, has_stages),
