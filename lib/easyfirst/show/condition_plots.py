@@ -42,6 +42,7 @@ def gains(table: pd.DataFrame, titles: Mapping[str, str]) -> Figure | str:
         return "No condition sets any key."
     figure, every = canvas(len(panels), 1, (6.5, 0.5 + 2.5 * len(panels)))
     shades = palette(dict.fromkeys(["vanilla", *table.arm]), first_is_baseline=True)
+    costs = []
     for axes, (key, title, rows) in zip(every, panels, strict=True):
         is_cost = (rows.against == STUDY).all()
         rows, levels = rows if is_cost else rows[rows.against != STUDY], sorted(set(rows[key]))
@@ -59,6 +60,11 @@ def gains(table: pd.DataFrame, titles: Mapping[str, str]) -> Figure | str:
         axes.set(title=title, xlabel=AXES[key], ylabel=f"AUC points, against\n{against}")
         axes.set_xlim(-0.5, len(levels) - 0.5)
         legend_beside(axes)
+        if is_cost:
+            costs.append(axes)
+    for axes in costs[1:]:  # on scales of their own, a small cost would look like a large one
+        axes.sharey(costs[0])
+        axes.autoscale(axis="y")
     return figure
 
 
