@@ -6,7 +6,13 @@ from easyfirst import Study
 from easyfirst.cli import main
 from easyfirst.errors import UserError
 from easyfirst.settings import Section, Settings
-from easyfirst.settings.studyfile import find_study, load_settings, settings_text
+from easyfirst.settings.studyfile import (
+    candidate_name,
+    find_study,
+    load_settings,
+    settings_text,
+    values_of,
+)
 from tiny import ROOT, easyfirst, make_study_file
 
 
@@ -109,3 +115,10 @@ def test_every_key_is_documented():
 
 def test_a_template_needs_no_inner_quotes_at_the_prompt(study_file):
     assert load_settings(study_file, ["data.image={id}_*"]).data.image == "{id}_*"
+
+
+def test_a_candidate_is_named_as_a_study_file_spells_it():
+    usual = values_of(
+        load_settings(ROOT / "params" / "quick.yaml"), ["model.stages", "model.frozen"]
+    )
+    assert candidate_name(usual) == "model.stages=null, model.frozen=false"

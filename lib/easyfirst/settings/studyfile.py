@@ -148,8 +148,16 @@ def _candidate(keys: Mapping[str, Any], folder: Path, prefix: str = "") -> dict[
     return flat
 
 
+def _as_typed(value: Any) -> str:
+    if value is None:
+        return "null"
+    if isinstance(value, bool):
+        return str(value).lower()
+    return str(getattr(value, "name", value))
+
+
 def candidate_name(keys: Mapping[str, Any]) -> str:
-    shown = (f"{key}={getattr(value, 'name', value)}" for key, value in keys.items())
+    shown = (f"{key}={_as_typed(value)}" for key, value in keys.items())
     return ", ".join(map(without_folders, shown)) or "the study's own settings"
 
 
