@@ -12,7 +12,8 @@ from easyfirst.analysis.condition_results import _trade
 from easyfirst.conditions import least_share, under
 from easyfirst.scheduling import easiest_first, paced
 from easyfirst.settings import Condition
-from tiny import easyfirst, make_study_file, simulate, trained
+from easyfirst.show.condition_plots import gains
+from tiny import ROOT, easyfirst, make_study_file, simulate, trained
 
 SHAPES = {
     "named readers": {},
@@ -145,6 +146,13 @@ def test_the_trade_is_between_the_furthest_shares_of_about_the_same_cost():
     assert _trade([(five, 1000), (one, 1400)]) is None
 
 
+def test_the_costs_of_conditions_are_drawn_on_one_scale():
+    table = pd.read_csv(ROOT / "outputs" / "mitoses-readers" / "conditions.csv")
+    figure = gains(table.assign(condition=table.index), {"vanilla": "plain training"})
+    ((bottom, top),) = {axes.get_ylim() for axes in figure.axes}
+    assert len(figure.axes) > 1 and bottom < 100 * table.low.min() < 100 * table.high.max() < top
+
+
 @pytest.mark.slow
 def test_a_sweep_writes_the_conditions_apart_from_the_verdict(tmp_path):
     conditions = [{"wrong_labels": 0.4, "epochs": 2}, {"readers": 1}, {"share": 0.22, "arms": []}]
@@ -191,5 +199,8 @@ def test_a_sweep_writes_the_conditions_apart_from_the_verdict(tmp_path):
     assert by_arm["self_paced"] != by_arm["vanilla"]
     report = (out / "report.html").read_text()
     assert "40% planted wrong labels" in report
-    assert "more readers an image? " in report.partition("</header>")[0]
+    (trade,) = [line for line in said.splitlines() if "more readers an image? " in line]
+    assert f"<p>{trade}</p>" in report.partition("</header>")[0]
+    assert trade in easyfirst("run", file, "--out", out, "--brief").stdout
+    assert "made of whole groups" in report and "readers were drawn at random" in report
     assert "agreement does not vary, so the methods that need it are left out" in report

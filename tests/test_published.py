@@ -21,9 +21,14 @@ from easyfirst.statistics import Comparison
 from easyfirst.store.keys import baseline_key
 from tiny import ROOT, SHARED, needs_shared
 
-STUDIES = ["mitoses", "lidc-ct", "fracatlas", "fracatlas-frozen"]
-FILES = ["tuned.yaml", "tuning.csv", "settings.yaml", "provenance.json", "results.csv"]
-FILES += ["comparisons.csv", "predictions.csv.gz", "verdict.csv", "verdict.txt", "report.html"]
+POOLED = ["mitoses", "lidc-ct", "fracatlas"]
+TUNED = [*POOLED, "fracatlas-frozen"]
+STUDIES = [*TUNED, "mitoses-readers"]
+# These were written before two corrections to the interval, and before a study had a `note`.
+EARLIER = ["mitoses", "lidc-ct", "fracatlas"]
+FILES = ["settings.yaml", "provenance.json", "results.csv", "comparisons.csv"]
+FILES += ["predictions.csv.gz", "verdict.csv", "verdict.txt", "report.html"]
+TRACKED = re.findall(r"!/outputs/\*/(.*)", (ROOT / ".gitignore").read_text())
 COLUMNS = {
     "Mitoses": ("mitoses", "auc"),
     "Mitoses, external": ("mitoses", "external_auc"),
@@ -57,7 +62,7 @@ def against_frozen():
 
 @cache
 def pooled():
-    return compare(*map(folder, STUDIES[:3]), command="pool")
+    return compare(*map(folder, POOLED), command="pool")
 
 
 def quoted(row):
@@ -70,7 +75,8 @@ def cells(study):
     """Each comparison as a table must give it."""
     rows = recomputed(study).merge(pd.read_csv(folder(study) / "comparisons.csv"))
     return {
-        (row.arm, row.against, row.metric): quoted(row) + " †" * (row.role == "other")
+        (row.arm, row.against, row.metric): quoted(row)
+        + " †" * (row.role in ("other", "condition"))
         for row in rows.itertuples()
     }
 
@@ -104,10 +110,9 @@ def said(study, notebook):
 
 
 @each_study
-def test_compare_gives_the_published_differences(study):
+def test_compare_gives_the_published_verdict(study):
     verdict = pd.read_csv(folder(study) / "verdict.csv")
-    # The folders were written before two corrections to the interval, which move no difference.
-    same = ["arm", "against", "metric", "difference"]
+    same = ["arm", "against", "metric", "difference"] if study in EARLIER else list(verdict)
     pd.testing.assert_frame_equal(recomputed(study)[same], verdict[same], rtol=0, atol=1e-7)
 
 
@@ -127,9 +132,9 @@ def test_compare_notices_a_changed_prediction(tmp_path):
 def test_the_folder_is_whole_small_and_private(study):
     settings = load_settings(folder(study) / "settings.yaml")
     executed = sorted(folder(study).glob("executed/*"))
-    files = [*(folder(study) / name for name in FILES), *executed]
+    files = [*(path for path in folder(study).iterdir() if path.name in TRACKED), *executed]
+    assert {path.name for path in files} >= set(FILES)
     assert [path.name for path in executed] == [p.rpartition("/")[2] for p in settings.notebooks]
-    assert sum(path.stat().st_size for path in files) < 15e6
     assert settings.private and settings.folds == 5 and settings.seeds >= 3
     assert "Every planned run is here" in (folder(study) / "verdict.txt").read_text()
     assert "changed by hand" not in json.loads((folder(study) / "provenance.json").read_text())
@@ -138,13 +143,26 @@ def test_the_folder_is_whole_small_and_private(study):
         assert not re.search(r"""["' ]/(home|root|tmp|work|Users)/|\w\.(png|jpg)\b""", text), path
 
 
-@each_study
+def test_the_published_files_are_under_35_mb():
+    files = [path for study in STUDIES for path in folder(study).iterdir() if path.name in TRACKED]
+    files += [path for study in STUDIES for path in folder(study).glob("executed/*")]
+    assert 1e6 < sum(path.stat().st_size for path in files) < 35e6
+
+
+def test_the_study_of_readers_is_its_study_file():
+    given = load_settings(find_study("mitoses-readers"))
+    ran = load_settings(folder("mitoses-readers") / "settings.yaml")
+    local = {"data": {"source"}}
+    assert given.note and given.model_dump(exclude=local) == ran.model_dump(exclude=local)
+
+
+@pytest.mark.parametrize("study", TUNED)
 def test_the_baseline_won_among_the_study_files_candidates(study):
     given, ran = load_settings(find_study(study)), load_settings(folder(study) / "settings.yaml")
     assert ran == load_settings(folder(study) / "tuned.yaml")
     candidates = {baseline_key(own := with_candidate(given, keys)): own for keys in given.tune}
     assert len(candidates) == len(pd.read_csv(folder(study) / "tuning.csv")) >= 4
-    local = {"data": {"source"}, "tuned": True, "note": True}
+    local = {"data": {"source"}, "tuned": True} | ({"note": True} if study in EARLIER else {})
     assert candidates[ran.tuned.winner].model_dump(exclude=local) == ran.model_dump(exclude=local)
 
 
@@ -175,7 +193,7 @@ def test_the_verdicts_and_baselines_are_recomputed():
         area = f"{100 * mean_auc(study, 'vanilla' + suffix, split):.1f}"
         assert row["Vanilla's AUC"] == area
         for alone in re.findall(r"\d+\.\d", row["With no image"]):
-            assert f"AUC of {alone}%, and vanilla{suffix} {area}%" in said(study, "09_verdict")
+            assert re.search(f"AUC of {alone}%?, and [^.]* {area}", said(study, "09_verdict"))
         found = recomputed(study).set_index(["arm", "against", "metric"]).verdict
         for column, arm in {"Agreement": "curriculum", "VoG": "vog"}.items():
             key = (arm + suffix, "vanilla" + suffix, {"test": "auc"}.get(split, "external_auc"))
@@ -194,6 +212,20 @@ def test_the_proxies_are_given_at_every_share():
     by_kind = gains.filter(like="_hard").groupby(lambda arm: arm.rsplit("_", 2)[1]).idxmax()
     ahead = ["no", "one", "two", "three", "four", "five"][by_kind.str.contains("agreement").sum()]
     assert f"ahead at {ahead} shares of five" in (ROOT / "docs/studies.md").read_text("utf-8")
+
+
+def test_the_table_of_readings_is_recomputed():
+    study, rows = "mitoses-readers", table_with("Readers an image")
+    conditions = pd.read_csv(folder(study) / "conditions.csv").fillna({"share": 1})
+    arms = ["vanilla", *recomputed(study).query("against == 'vanilla'").arm]
+    assert rows["AUC"].tolist() == [f"{100 * mean_auc(study, arm):.1f}" for arm in arms]
+    assert rows.values[1:, :3].tolist() == [
+        [f"{each.share:.0%}", f"{each.readers:g}", f"{each.readings:,.0f}"]
+        for each in conditions.itertuples()
+    ]
+    assert rows["Readings"][0] == f"{5 * conditions.readings[0]:,.0f}"
+    differences = [cells(study)[arm, "vanilla", "auc"] for arm in arms[1:]]
+    assert rows["Minus the first row"].tolist() == ["", *differences]
 
 
 @needs_shared

@@ -8,9 +8,14 @@ data:
   encoding: utf-8-sig
   images: null
   features: null
+  feature_columns: null
   obtain: ''
   image: null
+  extract: {}
+  join: []
+  table_file_from: null
   only: {}
+  ignore: []
   votes: null
   annotator: null
   vote: null
@@ -24,6 +29,9 @@ data:
   reference: null
   site: null
   external: []
+  rename: {}
+  separator: null
+  finding: null
   classes: null
   abstain:
   - unsure
@@ -65,15 +73,21 @@ notebooks:
 - 09_verdict
 private: true
 margin: 0.01
+questions: null
+conditions: null
+note: A whole run of this study had been seen, with the same candidates, folds and
+  seeds. So had the fine-tuned network's test results on these images.
 options: {}
 tune: []
 tuned:
   validation_auc:
     model.stages=3, training.learning_rate=3e-3: 0.845729
-    model.stages=None, training.learning_rate=3e-3, training.weight_decay=1e-2: 0.831128
-    model.stages=None, training.learning_rate=0.001: 0.831119
-    model.stages=None, training.learning_rate=3e-4: 0.822076
+    model.stages=null, training.learning_rate=3e-3, training.weight_decay=1e-2: 0.831128
+    model.stages=null, training.learning_rate=0.001: 0.831119
+    model.stages=null, training.learning_rate=3e-4: 0.822076
   winner: 7bb3a3570c210897eb1803a3a7b43dbf
+  labels: b9b7c63798857b0a22b46edcaee3e24c
+  pixels: 99b2484df82f665b9b17158778afc849
 proxies:
   teacher:
     name: resnet18.a1_in1k
