@@ -44,6 +44,11 @@ def folder(study):
     return ROOT / "outputs" / study
 
 
+def published_files(study):
+    beside = [path for path in folder(study).iterdir() if path.is_file() and path.name in TRACKED]
+    return [*beside, *folder(study).glob("executed/*")]
+
+
 def compare(*folders, command="compare"):
     with redirect_stdout(io.StringIO()) as printed:
         assert main([command, *map(str, folders)]) == 0
@@ -132,7 +137,8 @@ def test_compare_notices_a_changed_prediction(tmp_path):
 def test_the_folder_is_whole_small_and_private(study):
     settings = load_settings(folder(study) / "settings.yaml")
     executed = sorted(folder(study).glob("executed/*"))
-    files = [*(path for path in folder(study).iterdir() if path.name in TRACKED), *executed]
+    files = published_files(study)
+    assert sum(path.stat().st_size for path in files) < 15e6
     assert {path.name for path in files} >= set(FILES)
     assert [path.name for path in executed] == [p.rpartition("/")[2] for p in settings.notebooks]
     assert settings.private and settings.folds == 5 and settings.seeds >= 3
@@ -144,8 +150,7 @@ def test_the_folder_is_whole_small_and_private(study):
 
 
 def test_the_published_files_are_under_35_mb():
-    files = [path for study in STUDIES for path in folder(study).iterdir() if path.name in TRACKED]
-    files += [path for study in STUDIES for path in folder(study).glob("executed/*")]
+    files = [path for study in STUDIES for path in published_files(study)]
     assert 1e6 < sum(path.stat().st_size for path in files) < 35e6
 
 
@@ -193,7 +198,10 @@ def test_the_verdicts_and_baselines_are_recomputed():
         area = f"{100 * mean_auc(study, 'vanilla' + suffix, split):.1f}"
         assert row["Vanilla's AUC"] == area
         for alone in re.findall(r"\d+\.\d", row["With no image"]):
-            assert re.search(f"AUC of {alone}%?, and [^.]* {area}", said(study, "09_verdict"))
+            sentence = f"AUC of {alone}, and plain training has {area}."
+            if study in EARLIER:
+                sentence = f"AUC of {alone}%, and vanilla{suffix} {area}%"
+            assert sentence in said(study, "09_verdict")
         found = recomputed(study).set_index(["arm", "against", "metric"]).verdict
         for column, arm in {"Agreement": "curriculum", "VoG": "vog"}.items():
             key = (arm + suffix, "vanilla" + suffix, {"test": "auc"}.get(split, "external_auc"))
