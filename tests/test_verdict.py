@@ -83,6 +83,17 @@ def test_a_sentence_gives_both_facts(low, high, words):
     assert "+0.0 to" not in wording.in_points(found)
 
 
+@pytest.mark.parametrize(("low", "says_so"), [(-0.0103, True), (-0.0097, False)])
+def test_a_verdict_that_rests_on_the_controls_says_so(low, says_so):
+    word = "no difference that matters"
+    rows = [
+        Row("ours", "base", Comparison(-0.004, low, 0.002, 5, 50, 1e-5, 1e-5), word),
+        Row("ours", "control", Comparison(0, -0.005, 0.005, 5, 50, 1e-5, 1e-5), word),
+    ]
+    reason = wording.parts(rows, 0.01, blind=False)["reason"]
+    assert ("and not on the comparison with base" in reason) == says_so
+
+
 def test_two_arms_at_chance_get_no_verdict_and_no_model(file, monkeypatch):
     study = planted(file, monkeypatch, {"base": 0})
     for arm in ("vanilla", "twin"):

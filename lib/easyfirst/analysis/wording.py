@@ -168,6 +168,10 @@ def parts(
     if controls or is_an_order:
         reason.append("Is the order the reason?" if is_an_order else "Does it beat its controls?")
         reason.append(against_controls(baseline, controls, blind, title))
+    if baseline.verdict == NO_MATTER and read(baseline.comparison, margin) != NO_MATTER:
+        reason.append(
+            f"The verdict rests on this, and not on the comparison with {title(baseline.against)}."
+        )
     if controls and not math.isnan(controls[0].comparison.difference):
         found = controls[0].comparison
         reason.append(f"Against {title(controls[0].against)}, the difference is {in_words(found)}.")
