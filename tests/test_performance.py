@@ -111,6 +111,12 @@ def test_the_readers_are_compared_at_the_external_site_too(finished):
     assert "At the external site" in fairness.sentences(finished, table)[1]
 
 
+@pytest.mark.parametrize(("low", "shown"), [(0.0035, "+0.004"), (-0.002, "-0.002"), (0, "0.00")])
+def test_a_limit_of_kappa_shows_its_side_of_zero(finished, low, shown):
+    table = pd.DataFrame([["vanilla", "test", 0.59, 0.55, 0.04, low, 0.08]])
+    assert f"interval {shown} to +0.08" in fairness.sentences(finished, table)[0]
+
+
 def test_a_reader_is_never_scored_against_a_majority_that_includes_them(tmp_path, monkeypatch):
     table = simulate(tmp_path, readers=3)
     other = table.label.map({"benign": "malignant", "malignant": "benign"})

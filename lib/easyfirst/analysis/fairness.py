@@ -147,7 +147,12 @@ def sentences(study: Study, table: pd.DataFrame) -> list[str]:
 
 
 def _signed(value: float) -> str:
-    return "0.00" if round(value, 2) == 0 else f"{value:+.2f}"
+    """With a third decimal where two would hide which side of zero it is on."""
+    if round(value, 3) == 0:
+        return "0.00"
+    if round(value, 2) == 0:
+        return f"{value:+.3f}"
+    return f"{value:+.2f}"
 
 
 def on_the_roc(study: Study, arm: str) -> tuple[pd.DataFrame, pd.DataFrame]:
