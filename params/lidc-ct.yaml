@@ -1,5 +1,5 @@
-# Both papers' methods on CT crops of lung nodules, sized for a CPU. `easyfirst tune lidc-ct`
-# chooses the baseline. Published in outputs/lidc-ct.
+# Both papers' methods, their rivals and a positive control, on CT crops of lung nodules. It is
+# sized for a CPU. `easyfirst tune lidc-ct` chooses the baseline. Published in outputs/lidc-ct.
 data:
   table: ../data/lidc-ct/labels.csv
   images: ../data/lidc-ct/images
@@ -34,4 +34,22 @@ notebooks:
   - 04_confidence_proxies
   - 05_vog_elbow
   - 06_pathologist_kappa
+  - 08_rivals
   - 09_verdict
+  - 11_conditions
+pacing: {functions: [quadratic]}
+conditions:
+  - {wrong_labels: 0, epochs: 3}
+  - {wrong_labels: 0.2, epochs: 3}
+  - {wrong_labels: 0.4, epochs: 3}
+  - {wrong_labels: 0}
+  - {wrong_labels: 0.2}
+  - {wrong_labels: 0.4}
+  - {share: 0.25}
+note: >-
+  The candidates for the baseline came from trials on these images, in which test results were seen.
+  A whole run of both papers' methods had been seen, with the same folds and seeds: the agreement
+  curriculum was inconclusive, and VoG made no difference that matters. Shorter trials with 20% and
+  40% planted wrong labels had been seen too. At 40%, quadratic pacing and dropping the disputed
+  images helped, so those conditions are a positive control, and the pacing is that of the trials.
+  Trials of the rivals and of these conditions with cheaper models had also been seen.
