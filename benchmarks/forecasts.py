@@ -68,7 +68,7 @@ def published():
     for name in ("mitoses", "lidc-ct", "fracatlas"):
         table, settings = open_folder(OUTPUTS / name)
         for plan in plans_in(OUTPUTS / name, table):
-            if plan.role == "other" or plan.metric != "auc":
+            if plan.role in ("other", "condition") or plan.metric != "auc":
                 continue
             pair = [scores_of(table, arm, "test", settings.folds) for arm in plan[:2]]
             groups = pair[0].images.drop_duplicates("group")

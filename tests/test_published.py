@@ -25,8 +25,8 @@ POOLED = ["mitoses", "lidc-ct", "fracatlas"]
 TUNED = [*POOLED, "fracatlas-frozen"]
 STUDIES = [*TUNED, "mitoses-readers"]
 # These were written before two corrections to the interval, and before a study had a `note`.
-EARLIER = ["mitoses", "lidc-ct", "fracatlas"]
-FILES = ["settings.yaml", "provenance.json", "results.csv", "comparisons.csv"]
+EARLIER = ["mitoses", "fracatlas"]
+FILES = ["settings.yaml", "provenance.json", "comparisons.csv"]
 FILES += ["predictions.csv.gz", "verdict.csv", "verdict.txt", "report.html"]
 TRACKED = re.findall(r"!/outputs/\*/(.*)", (ROOT / ".gitignore").read_text())
 COLUMNS = {
@@ -80,8 +80,7 @@ def cells(study):
     """Each comparison as a table must give it."""
     rows = recomputed(study).merge(pd.read_csv(folder(study) / "comparisons.csv"))
     return {
-        (row.arm, row.against, row.metric): quoted(row)
-        + " †" * (row.role in ("other", "condition"))
+        (row.arm, row.against, row.metric): quoted(row) + " †" * (row.confidence > 0.95)
         for row in rows.itertuples()
     }
 
@@ -173,7 +172,8 @@ def test_the_baseline_won_among_the_study_files_candidates(study):
 
 @each_study
 def test_the_results_are_those_of_the_predictions(study):
-    results = pd.read_csv(folder(study) / "results.csv", dtype={"stratum": str})
+    (file,) = folder(study).glob("results.csv*")  # a large one is gzipped
+    results = pd.read_csv(file, dtype={"stratum": str})
     own = results.query("arm == 'vanilla' & protocol == 'held_out' & stratum == 'all'")
     assert own.query("metric == 'auc'").value.mean() == pytest.approx(mean_auc(study, "vanilla"))
 
@@ -186,7 +186,9 @@ def test_the_claims_are_recomputed_and_none_is_left_out():
             assert row[column] == cells(study).get((*pair, metric), ""), (column, pair)
         shown.add(tuple(pair))
     for study in STUDIES:
-        assert {key[:2] for key, cell in cells(study).items() if "†" not in cell} <= shown
+        plans = pd.read_csv(folder(study) / "comparisons.csv")
+        planned = plans.query("role not in ['other', 'condition']")
+        assert set(zip(planned.arm, planned.against, strict=True)) <= shown
 
 
 def test_the_verdicts_and_baselines_are_recomputed():
@@ -219,7 +221,40 @@ def test_the_proxies_are_given_at_every_share():
     gains = recomputed("lidc-ct").query("against == 'vanilla'").set_index("arm").difference
     by_kind = gains.filter(like="_hard").groupby(lambda arm: arm.rsplit("_", 2)[1]).idxmax()
     ahead = ["no", "one", "two", "three", "four", "five"][by_kind.str.contains("agreement").sum()]
-    assert f"ahead at {ahead} shares of five" in (ROOT / "docs/studies.md").read_text("utf-8")
+    assert f"ahead at {ahead} of the five shares" in (ROOT / "docs/studies.md").read_text("utf-8")
+
+
+def test_the_table_of_conditions_is_recomputed_and_whole():
+    table = table_with("Condition").set_index("Condition")
+    found = recomputed("lidc-ct")
+    assert table.index.tolist() == found.arm.str.extract(r"^vanilla \[(.*)\]")[0].dropna().tolist()
+    for condition, row in table.iterrows():
+        area = mean_auc("lidc-ct", f"vanilla [{condition}]")
+        assert row["Plain training"] == f"{100 * area:.1f}"
+        for column, cell in row.drop("Plain training").items():
+            pair = [f"{arm} [{condition}]" for arm in re.findall("`(.*?)`", column)]
+            assert cell == cells("lidc-ct")[*pair, "auc"]
+
+
+def test_the_methods_said_to_help_in_a_condition_are_those_that_did():
+    helped = recomputed("lidc-ct").query("verdict == 'helps'").arm
+    at_40 = {
+        f"{arm} [40% planted wrong labels{budget}]"
+        for arm in ("paced", "dropped", "soft_labels")
+        for budget in ("", " and 3 epochs")
+    }
+    assert set(helped) == at_40 | {"self_paced [20% planted wrong labels and 3 epochs]"}
+
+
+def test_the_rivals_are_recomputed():
+    table = table_with("Rival")
+    for arm, _, cell in table.values:
+        assert cell == cells("lidc-ct")[arm.strip("`"), "vanilla", "auc"]
+    page = (ROOT / "docs/studies.md").read_text("utf-8").replace("−", "-")
+    gain, limits = re.search(r"by (\S+) points, with a 98% interval from (.*?)\. ", page).groups()
+    advice = said("lidc-ct", "08_rivals")
+    assert f"best of {len(table)} methods" in advice
+    assert f"by {gain} points (98% interval {limits})" in advice
 
 
 def test_the_table_of_readings_is_recomputed():

@@ -8,10 +8,15 @@ data:
   encoding: utf-8-sig
   images: ../../data/lidc-ct/images
   features: null
+  feature_columns: null
   obtain: 'To cut such crops from LIDC-IDRI''s DICOM files, use data: {recipe: lidc,
     source: FOLDER}.'
   image: image
+  extract: {}
+  join: []
+  table_file_from: null
   only: {}
+  ignore: []
   votes:
   - reader_1
   - reader_2
@@ -29,6 +34,9 @@ data:
   reference: diameter_mm
   site: null
   external: []
+  rename: {}
+  separator: null
+  finding: null
   classes: null
   abstain:
   - unsure
@@ -75,22 +83,70 @@ notebooks:
 - 04_confidence_proxies
 - 05_vog_elbow
 - 06_pathologist_kappa
+- 08_rivals
 - 09_verdict
+- 11_conditions
 private: true
 margin: 0.01
+questions: null
+conditions:
+- share: null
+  readers: null
+  wrong_labels: 0.0
+  epochs: 3
+  arms: null
+- share: null
+  readers: null
+  wrong_labels: 0.2
+  epochs: 3
+  arms: null
+- share: null
+  readers: null
+  wrong_labels: 0.4
+  epochs: 3
+  arms: null
+- share: null
+  readers: null
+  wrong_labels: 0.0
+  epochs: null
+  arms: null
+- share: null
+  readers: null
+  wrong_labels: 0.2
+  epochs: null
+  arms: null
+- share: null
+  readers: null
+  wrong_labels: 0.4
+  epochs: null
+  arms: null
+- share: 0.25
+  readers: null
+  wrong_labels: null
+  epochs: null
+  arms: null
+note: 'The candidates for the baseline came from trials on these images, in which
+  test results were seen. A whole run of both papers'' methods had been seen, with
+  the same folds and seeds: the agreement curriculum was inconclusive, and VoG made
+  no difference that matters. Shorter trials with 20% and 40% planted wrong labels
+  had been seen too. At 40%, quadratic pacing and dropping the disputed images helped,
+  so those conditions are a positive control, and the pacing is that of the trials.
+  Trials of the rivals and of these conditions with cheaper models had also been seen.'
 options: {}
 tune: []
 tuned:
   validation_auc:
     training.learning_rate=3e-3, data.crop=0.75: 0.964792
-    training.learning_rate=0.001, data.crop=None: 0.957966
-    ? training.learning_rate=2e-3, data.crop=None, model.pretrained=true, model.width=1,
+    training.learning_rate=0.001, data.crop=null: 0.957966
+    ? training.learning_rate=2e-3, data.crop=null, model.pretrained=true, model.width=1,
       model.stages=2, training.epochs=8, training.decay=0.8
     : 0.953203
-    ? training.learning_rate=0.001, data.crop=None, model.pretrained=true, model.width=1,
+    ? training.learning_rate=0.001, data.crop=null, model.pretrained=true, model.width=1,
       model.stages=3, training.epochs=8, training.decay=0.8
     : 0.925682
   winner: 3d5271dd51d3e5e0ca0cc41d0605bbff
+  labels: 35fb7dc5686bf65c60525f27fa931b78
+  pixels: e3d56bb5578e48d98990b07da06b6b74
 proxies:
   teacher:
     name: resnet18.a1_in1k
@@ -110,7 +166,7 @@ vog:
   subtype_controls: true
 pacing:
   functions:
-  - linear
+  - quadratic
   start: 0.2
   until: 0.8
 hardware:
