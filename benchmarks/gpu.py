@@ -1,6 +1,7 @@
 """The GPU benchmark: ResNet-18 at 224 px and batch 16, on simulated tiles at MHIST's size."""
 
 import argparse
+import os
 import tempfile
 from pathlib import Path
 
@@ -25,19 +26,18 @@ def main(folder, images, epochs, seeds):
     )
     slow = race.baseline(file)
     timings = {}
-    for graphs, workers in dict.fromkeys([("false", 1), ("true", 1), ("true", seeds)]):
-        options = ["--set", f"hardware.cuda_graphs={graphs}", "--workers", str(workers)]
-        timings[graphs, workers] = race.ours(file, folder / f"{graphs}-{workers}", slow, *options)[
-            1
-        ]
+    for setting in ("cuda_graphs=false", "lanes=1", f"lanes={seeds}"):
+        os.environ["EASYFIRST_CACHE"] = str(folder / setting / "cache")  # so that each decodes
+        options = ["--set", f"hardware.{setting}", "--workers", "1"]
+        _, timings[setting] = race.ours(file, folder / setting / "out", slow, *options)
 
     steps = epochs * len(batches(len(Study(file).cohort.train), 16))
     needed = 20 * race.table_3_steps(file, "training.epochs=50")[2]
-    for (graphs, workers), stages in timings.items():
-        rate = workers * steps * len(stages) / sum(stages)
+    for setting, stages in timings.items():
+        rate = steps * len(stages) / sum(stages)
         # Short stages spend a larger share on the test pass, so the real sweep takes longer.
         print(
-            f"graphs {graphs}, {workers} workers: {rate:.0f} steps/s,"
+            f"{setting}: {rate:.0f} steps/s,"
             f" so Table 3 for 20 seeds takes at least {needed / rate / 3600:.1f} h"
         )
 

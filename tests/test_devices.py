@@ -13,6 +13,7 @@ from easyfirst.errors import ModelError
 from easyfirst.settings import Hardware
 from easyfirst.sweep.workers import worker_environments
 from easyfirst.training import devices, loop, pixels
+from easyfirst.training.step import Step
 from tiny import reopen
 
 without_gpu = pytest.mark.skipif(torch.cuda.is_available(), reason="this machine has a GPU")
@@ -96,7 +97,9 @@ def fake_cuda(monkeypatch):
         "is_bf16_supported": lambda *_: True,
         "mem_get_info": lambda: (10**9, 10**9),
         "Stream": lambda: stream,
-        "current_stream": lambda: stream,
+        "synchronize": nothing,
+        "empty_cache": nothing,
+        "memory_reserved": lambda: 0,
         "stream": nothing,
         "graph": nothing,
         "CUDAGraph": Mock,
@@ -104,6 +107,7 @@ def fake_cuda(monkeypatch):
     for name, value in cuda.items():
         monkeypatch.setattr(torch.cuda, name, value)
 
+    monkeypatch.setattr(Step, "_can_be_replayed", lambda *_: True)
     monkeypatch.setattr(pixels, "choose_device", lambda _: torch.device("cuda", 0))
     monkeypatch.setattr("torch.cuda.amp.common.amp_definitely_not_available", lambda: False)
 
@@ -144,8 +148,15 @@ def fake_cuda(monkeypatch):
 @pytest.mark.parametrize(
     ("overrides", "resident"),
     [
-        (["training.augment=histology", "hardware.cuda_graphs=true"], 1),
-        (["training.augment=radiograph", "training.precision=full"], 0),
+        (["training.augment=histology"], 1),
+        (
+            [
+                "training.augment=radiograph",
+                "training.precision=full",
+                "hardware.cuda_graphs=false",
+            ],
+            0,
+        ),
     ],
 )
 @pytest.mark.parametrize("has_hooks", [False, True])

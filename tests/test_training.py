@@ -19,7 +19,7 @@ from easyfirst.settings import Model
 from easyfirst.store import keys
 from easyfirst.sweep.export import export_model
 from easyfirst.training.cpu import tune_for_cpu
-from easyfirst.training.pixels import SETTLING_STEPS
+from easyfirst.training.lane import SETTLING_STEPS
 from easyfirst.training.queue import Queue
 from tiny import make_study_file, reopen, simulate, trained
 

@@ -278,7 +278,8 @@ class Hardware(Section):
     device: Literal["auto", "cpu", "cuda", "mps"] = "auto"
     threads: Count = 1
     workers_per_gpu: Count = 1
-    cuda_graphs: bool = False
+    cuda_graphs: bool = True
+    lanes: Count = 4
 
 
 class Slurm(Section):

@@ -39,7 +39,7 @@ def _idle_for_the_model(settings: Settings) -> dict[str, str]:
     reasons = {
         "training.augment": "a head sees each image's features as they are, with no augmentation",
         "training.precision": "features and heads are always float32",
-        "hardware.cuda_graphs": "heads train on the CPU",
+        "hardware.lanes": "heads train on the CPU",
     }
     if settings.proxies.teacher and not settings.teacher:
         reasons["proxies.teacher"] = "a study of heads takes only a frozen teacher, on its pixels"
@@ -80,11 +80,13 @@ def idle_keys(
         reasons |= dict.fromkeys(for_subtypes, "`data.normal` merges no classes")
     if not len(cohort.validation) and settings.verdict_stage == "validation":
         reasons["verdict_stage"] = "there is no validation split, so the last stage is judged"
+    if not settings.hardware.cuda_graphs:
+        reasons["hardware.lanes"] = "`hardware.cuda_graphs` is off"
     if running:
         reasons["tune"] = "only `easyfirst tune` reads it"
     if running and not slurm:
         reasons["slurm"] = "this run has no --slurm"
-        for_gpus = ["hardware.workers_per_gpu", "hardware.cuda_graphs"]
+        for_gpus = ["hardware.workers_per_gpu", "hardware.lanes"]
         if settings.training.precision == "full":
             for_gpus.append("training.precision")
         if not visible_gpus():

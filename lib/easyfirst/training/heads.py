@@ -61,6 +61,9 @@ class HeadTrainer:
         sizes = [self._data.inputs.shape[1], *filter(None, [network.hidden]), len(cohort.classes)]
         self._shapes = [(outputs, inputs) for inputs, outputs in pairwise(sizes)]
 
+    def make_room(self, wanted: int) -> int:
+        return wanted
+
     def _first_weights(self, request: Request) -> np.ndarray:
         if request.parent:
             layers = layers_of(load_weights(request.parent) or {})

@@ -56,6 +56,9 @@ class Learner(Protocol):
     cohort: Cohort
     training: Training
 
+    def make_room(self, wanted: int) -> int:
+        """Gets ready for so many requests together. Returns how many of them it can take."""
+
     def start(self, requests: Sequence[Request]) -> AbstractContextManager[None]: ...
 
     def epoch(

@@ -1,4 +1,4 @@
-"""A network on pixels, for the loop to train. It takes one request at a time."""
+"""A network on pixels, for the loop to train. Each request has a lane."""
 
 import copy
 import json
@@ -19,15 +19,15 @@ from easyfirst.settings import Settings
 from easyfirst.stage import batches
 from easyfirst.store.arrays import Arrays
 from easyfirst.store.pretrained import weights_hash
-from easyfirst.training.augment import COLUMNS, draw
+from easyfirst.training.augment import COLUMNS
 from easyfirst.training.cpu import tune_for_cpu
 from easyfirst.training.devices import allow_tf32, bfloat16_warning, choose_device, device_name
-from easyfirst.training.hooks import NOISE, Hooks
-from easyfirst.training.loop import FOR_MODEL, FOR_NOISE, Advance, Request
+from easyfirst.training.lane import Lane
+from easyfirst.training.loop import Advance, Request
 from easyfirst.training.step import Step
 
 GPU_SHARE_FOR_PIXELS = 0.25
-SETTLING_STEPS = 10  # until then 1/step exceeds batch norm's usual momentum
+GPU_SHARE_FOR_LANES = 0.5
 # Pixels in a batch for prediction: what stays in a core's cache, and what keeps a GPU busy.
 PREDICTION_PIXELS = {"cpu": 2**16, "cuda": 2**23, "mps": 2**21}
 
@@ -42,9 +42,10 @@ class Trainer:
         on_gpu = self.device.type == "cuda"
         # Sums depend on how threads divide them, so the count is a setting, not what is free.
         torch.set_num_threads(settings.hardware.threads)
-        torch.backends.cudnn.benchmark = True
-        self._shape = (cohort.preparation.channels, len(cohort.classes))
-        model, (architecture, arguments) = self._build(), blueprint(network, *self._shape)
+        # A stage that is trained again, for its weights or its history, must give the same model.
+        torch.backends.cudnn.benchmark, torch.backends.cudnn.deterministic = False, True
+        shape = (cohort.preparation.channels, len(cohort.classes))
+        model, (architecture, arguments) = build(network, *shape), blueprint(network, *shape)
         self.facts = {
             "device": device_name(self.device),
             "torch": str(torch.__version__),
@@ -64,27 +65,47 @@ class Trainer:
         if self.device.type != "mps":
             model = model.to(memory_format=torch.channels_last)  # type: ignore[call-overload]
         self._blank = copy.deepcopy(model).eval()
-        self.model = tune_for_cpu(model) if self.device.type == "cpu" else model
-        self._norms = {
-            module: module.momentum
-            for module in model.modules()
-            if isinstance(module, nn.BatchNorm2d) and module.momentum
-        }
-        mean, sd = (
-            torch.tensor(each, device=self.device).view(-1, 1, 1) for each in cohort.moments
-        )
-        self.step = Step(self.model, mean, sd, self.training, settings.hardware.cuda_graphs)
-        if self.step.may_capture:
-            allow_tf32(self.training.precision != "full")
-            size = self.training.batch_size
-            blanks = (
-                torch.ones(size, width, device=self.device)
-                for width in (COLUMNS, len(cohort.classes))
-            )
-            self.step.capture(next(self._pixels(np.zeros(size, int), [slice(size)])), *blanks)
+        self._graphs = settings.hardware.cuda_graphs
+        self._lanes = [self._new_lane(model)]
+        self._busy = self._lanes[:1]
+        self.model, self.step = self._lanes[0].model, self._lanes[0].step
+        self._most_lanes = 0  # unknown until the first stage
 
-    def _build(self) -> nn.Module:
-        return build(self.network, *self._shape)
+    def _new_lane(self, model: nn.Module) -> Lane:
+        if self.device.type == "cpu":
+            model = tune_for_cpu(model)
+        mean, sd = (
+            torch.tensor(each, device=self.device).view(-1, 1, 1) for each in self.cohort.moments
+        )
+        return Lane(Step(model, mean, sd, self.training, self._graphs))
+
+    def _capture(self, lane: Lane) -> bool:
+        allow_tf32(self.training.precision != "full")
+        size = self.training.batch_size
+        pixels = next(self._pixels(np.zeros(size, int), [slice(size)]))
+        draws = torch.ones(size, COLUMNS, device=self.device)
+        targets = torch.ones(size, len(self.cohort.classes), device=self.device)
+        return lane.step.capture(pixels, draws, targets)
+
+    def make_room(self, wanted: int) -> int:
+        """Lanes overlap only if their steps are captured, and each takes memory on the card."""
+        if not self._most_lanes:
+            self._most_lanes = self._lanes_that_fit() if self.step.may_capture else 1
+        count = min(wanted, self._most_lanes)
+        while len(self._lanes) < count:
+            self._lanes.append(lane := self._new_lane(copy.deepcopy(self._blank)))
+            self._capture(lane)
+        return count
+
+    def _lanes_that_fit(self) -> int:
+        """Captures the first lane's step, to see what it takes."""
+        torch.cuda.empty_cache()
+        before = torch.cuda.memory_reserved()
+        if not self._capture(self._lanes[0]):
+            return 1
+        # A short last batch is not captured, so it needs as much again.
+        needed = 2 * max(1, torch.cuda.memory_reserved() - before)
+        return 1 + int(GPU_SHARE_FOR_LANES * torch.cuda.mem_get_info()[0] / needed)
 
     def _upload(self, array: np.ndarray) -> Tensor:
         tensor = torch.from_numpy(np.require(array, requirements=["C", "W"]))
@@ -120,24 +141,25 @@ class Trainer:
         return model
 
     def snapshot(self, member: int) -> Arrays:
-        state = self.model.state_dict()
+        state = self._busy[member].model.state_dict()
         return {name: value.cpu().numpy().copy() for name, value in state.items()}
 
     def probabilities(self, rows: np.ndarray) -> np.ndarray:
-        return self.predict(rows, self.model)[None]
+        return np.stack([self.predict(rows, lane.model) for lane in self._busy])
+
+    def _wait_for_the_card(self) -> None:
+        """Weights are loaded and tested on the usual stream, and trained on their lane's."""
+        if self.device.type == "cuda":
+            torch.cuda.synchronize()
 
     @contextmanager
     def start(self, requests: Sequence[Request]) -> Iterator[None]:
-        (request,) = requests
-        stage, parent = request.stage, request.parent
-        self._rng = request.rng(FOR_MODEL, self.cohort)
-        self._noise = request.rng(FOR_NOISE, self.cohort) if stage.augment else None
-        torch.manual_seed(int(self._rng.integers(2**62)))
-        self.model.load_state_dict(load_file(parent) if parent else self._build().state_dict())
-        self.step.restart(Hooks(stage, self.device) if stage.loss or stage.augment else None)
+        self.make_room(len(requests))
+        self._wait_for_the_card()
+        self._busy = self._lanes[: len(requests)]
+        for lane, request in zip(self._busy, requests, strict=True):
+            lane.start(request, self.cohort, self.network)
         allow_tf32(self.training.precision != "full")
-        # The steps that batch norm's statistics have seen.
-        self._steps = SETTLING_STEPS if parent or self.network.pretrained else 0
         # Weight decay shrinks unused weights into denormal numbers, which stall a CPU.
         torch.set_flush_denormal(True)
         try:
@@ -145,37 +167,32 @@ class Trainer:
         finally:
             torch.set_flush_denormal(False)
 
+    def _batches(
+        self, lane: Lane, rows: np.ndarray, targets: np.ndarray, parts: list[slice]
+    ) -> Iterator[list[Tensor]]:
+        columns = list(map(self._upload, lane.columns(targets)))
+        for part, pixels in zip(parts, self._pixels(rows, parts), strict=True):
+            yield [pixels, *(column[part] for column in columns)]
+
     def epoch(
         self, rows: np.ndarray, targets: np.ndarray, rate: float, advance: Advance
     ) -> np.ndarray:
-        self.model.train()
-        self.step.rate.fill_(rate)
         count = rows.shape[1]
         parts = batches(count, self.training.batch_size)
-        columns = [draw(count, self._rng), targets[0]]
-        if self._noise:
-            columns.append(self._noise.random((count, NOISE), np.float32))
-        on_device = list(map(self._upload, columns))
-        for part, pixels in zip(parts, self._pixels(rows[0], parts), strict=True):
+        feeds = {}
+        for at, lane in enumerate(self._busy):
+            lane.model.train()
+            lane.step.rate.fill_(rate)
+            lane.step.loss.zero_()
+            feeds[lane] = self._batches(lane, rows[at], targets[at], parts)
+        self._wait_for_the_card()
+        for _ in parts:
             advance(1)
-            self._take_step(pixels, *(column[part] for column in on_device))
-        if self.step.hooks:
-            self.step.hooks.refuse_nan()
-        total = self.step.loss.item()
-        self.step.loss.zero_()
-        return np.array([total / count])
-
-    def _take_step(self, *batch: Tensor) -> None:
-        self._steps += 1
-        if self._steps > SETTLING_STEPS:
-            self.step(*batch)
-            return
-        # A plain mean at first: else the arbitrary initial statistics linger for dozens of steps,
-        # and a short stage is judged by them.
-        for norm, momentum in self._norms.items():
-            norm.momentum = max(momentum, 1 / self._steps)
-        try:
-            self.step.eager(*batch)
-        finally:
-            for norm, momentum in self._norms.items():
-                norm.momentum = momentum
+            for lane, feed in feeds.items():
+                with lane.on_its_stream():
+                    lane.take_step(*next(feed))
+        self._wait_for_the_card()
+        for lane in self._busy:
+            if lane.step.hooks:
+                lane.step.hooks.refuse_nan()
+        return np.array([lane.step.loss.item() / count for lane in self._busy])

@@ -21,6 +21,7 @@ from easyfirst.store.stages import Store
 from easyfirst.training import loop
 from easyfirst.training.arm import Arm
 from easyfirst.training.chain import Chain, Epochs
+from easyfirst.training.devices import visible_gpus
 from easyfirst.training.loop import Fitted, Request
 
 if TYPE_CHECKING:
@@ -33,10 +34,15 @@ Done = Callable[[Chain], None]
 
 
 def in_groups(arm: Arm, seeds: list[int]) -> Iterator[list[int]]:
-    """The seeds that may train in step. A network trains alone."""
-    draws, network = arm.settings.training.epochs * len(arm.cohort.table), arm.settings.network
-    size = max(1, min(32, DRAWS_AT_ONCE // draws, HIDDEN_UNITS_AT_ONCE // (network.hidden + 1)))
-    size = size if network.frozen else 1
+    """The seeds that may train in step. Without a GPU's lanes, a network trains alone."""
+    network, hardware = arm.settings.network, arm.settings.hardware
+    size = 1
+    if network.frozen:
+        draws = arm.settings.training.epochs * len(arm.cohort.table)
+        most = min(32, DRAWS_AT_ONCE // draws, HIDDEN_UNITS_AT_ONCE // (network.hidden + 1))
+        size = max(1, most)
+    elif hardware.cuda_graphs and hardware.device in ("auto", "cuda") and visible_gpus():
+        size = hardware.lanes
     return (seeds[at : at + size] for at in range(0, len(seeds), size))
 
 
@@ -153,8 +159,10 @@ class Queue:
                     kind = need.chain if request.stage.hooks else request.plan.order.shape
                     alike[kind].append((need, request))
             for group in alike.values():
-                own, requests = zip(*group, strict=True)
-                self._fit_and_save(own, requests, failures)
+                size = self._trainer(group[0][0].chain.arm).make_room(len(group))
+                for at in range(0, len(group), size):
+                    own, requests = zip(*group[at : at + size], strict=True)
+                    self._fit_and_save(own, requests, failures)
         return busy
 
     def _request(self, need: Need) -> Request:

@@ -84,6 +84,8 @@ class Roster:
             with uninterrupted():
                 from easyfirst.training.pixels import Trainer
 
+            # Each network holds its pixels and its lanes on the card, so only one is kept.
+            self._trainers = {k: v for k, v in self._trainers.items() if isinstance(v, HeadTrainer)}
             self._trainers[key] = Trainer(arm.cohort, arm.settings)
         return self._trainers[key]
 

@@ -1,6 +1,7 @@
 """One optimiser step, from uint8 pixels to new weights, with no wait for the device."""
 
 import gc
+import warnings
 
 import torch
 from torch import Tensor, nn
@@ -27,7 +28,7 @@ class Step:
         on_apple = self.device.type == "mps"  # its fused kernels and channels-last are young
         self.layout = torch.contiguous_format if on_apple else torch.channels_last
         self.rate = torch.tensor(training.learning_rate, device="cpu" if on_apple else self.device)
-        self.loss = torch.zeros((), device=self.device)  # summed over the images since last read
+        self.loss = torch.zeros((), device=self.device)  # summed over an epoch's images
         self.optimiser = torch.optim.Adam(
             model.parameters(),
             lr=self.rate,
@@ -36,6 +37,8 @@ class Step:
             fused=not on_apple,
             capturable=self.may_capture,
         )
+        # Graphs that are captured on one stream share cuBLAS's memory, and must not overlap.
+        self.stream = torch.cuda.Stream() if self.may_capture else None
         self._graph: torch.cuda.CUDAGraph | None = None
         self.restart()
 
@@ -45,7 +48,6 @@ class Step:
         for state in self.optimiser.state.values():
             for value in state.values():
                 value.zero_()
-        self.loss.zero_()
         self.scaler = torch.amp.GradScaler(self.device.type, enabled=self.scaled)
 
     def normalise(self, images: Tensor) -> Tensor:
@@ -75,16 +77,30 @@ class Step:
         self.scaler.update()
         self.loss += total.detach()
 
-    def capture(self, *batch: Tensor) -> None:
-        """Record a full batch's step as a CUDA graph. It spoils the weights, so do it first."""
+    def _can_be_replayed(self, *batch: Tensor) -> bool:
+        """Not if the model waits for the card, or draws random numbers, as dropout does."""
+        generators = (torch.get_rng_state, torch.cuda.get_rng_state)
+        before = [state().tolist() for state in generators]
+        with warnings.catch_warnings(record=True) as said:
+            warnings.simplefilter("always")
+            torch.cuda.set_sync_debug_mode("warn")
+            try:
+                self.eager(*batch)
+            finally:
+                torch.cuda.set_sync_debug_mode("default")
+        has_waited = any("called a synchronizing" in str(each.message) for each in said)
+        return not has_waited and before == [state().tolist() for state in generators]
+
+    def capture(self, *batch: Tensor) -> bool:
+        """Records a full batch's step as a CUDA graph, if it can. It spoils the weights."""
         self._inputs = batch
         self.model.train()
-        side = torch.cuda.Stream()
-        side.wait_stream(torch.cuda.current_stream())
-        with torch.cuda.stream(side):
-            for _ in range(3):  # lets cuDNN choose its kernels and Adam make its state
+        torch.cuda.synchronize()
+        with torch.cuda.stream(self.stream):
+            for _ in range(2):  # lets cuDNN choose its kernels and Adam make its state
                 self.eager(*batch)
-        torch.cuda.current_stream().wait_stream(side)
+            if not self._can_be_replayed(*batch):
+                return False
         self.optimiser.zero_grad()
         self._graph = torch.cuda.CUDAGraph()
         # Freeing an older graph during a capture breaks it, so that happens now or afterwards.
@@ -92,11 +108,12 @@ class Step:
         was_on = gc.isenabled()
         gc.disable()
         try:
-            with torch.cuda.graph(self._graph):
+            with torch.cuda.graph(self._graph, stream=self.stream):
                 self.eager(*batch)
         finally:
             if was_on:
                 gc.enable()
+        return True
 
     def __call__(self, *batch: Tensor) -> None:
         if self._graph is None or self.hooks or len(batch[0]) != self.training.batch_size:
