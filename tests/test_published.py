@@ -156,7 +156,7 @@ def test_the_published_files_are_under_35_mb():
 def test_the_study_of_readers_is_its_study_file():
     given = load_settings(find_study("mitoses-readers"))
     ran = load_settings(folder("mitoses-readers") / "settings.yaml")
-    local = {"data": {"source"}}
+    local = {"data": {"source"}, "hardware": True}
     assert given.note and given.model_dump(exclude=local) == ran.model_dump(exclude=local)
 
 
@@ -166,7 +166,8 @@ def test_the_baseline_won_among_the_study_files_candidates(study):
     assert ran == load_settings(folder(study) / "tuned.yaml")
     candidates = {baseline_key(own := with_candidate(given, keys)): own for keys in given.tune}
     assert len(candidates) == len(pd.read_csv(folder(study) / "tuning.csv")) >= 4
-    local = {"data": {"source"}, "tuned": True} | ({"note": True} if study in EARLIER else {})
+    local = {"data": {"source"}, "hardware": True, "tuned": True}
+    local |= {"note": True} if study in EARLIER else {}
     assert candidates[ran.tuned.winner].model_dump(exclude=local) == ran.model_dump(exclude=local)
 
 
