@@ -24,8 +24,8 @@ from tiny import ROOT, SHARED, needs_shared
 POOLED = ["mitoses", "lidc-ct", "fracatlas"]
 TUNED = [*POOLED, "fracatlas-frozen"]
 STUDIES = [*TUNED, "mitoses-readers"]
-# These were written before two corrections to the interval, and before a study had a `note`.
-EARLIER = ["mitoses", "fracatlas"]
+# This was written before two corrections to the interval, and before a study had a `note`.
+EARLIER = ["fracatlas"]
 FILES = ["settings.yaml", "provenance.json", "comparisons.csv"]
 FILES += ["predictions.csv.gz", "verdict.csv", "verdict.txt", "report.html"]
 TRACKED = re.findall(r"!/outputs/\*/(.*)", (ROOT / ".gitignore").read_text())
@@ -165,7 +165,8 @@ def test_the_baseline_won_among_the_study_files_candidates(study):
     given, ran = load_settings(find_study(study)), load_settings(folder(study) / "settings.yaml")
     assert ran == load_settings(folder(study) / "tuned.yaml")
     candidates = {baseline_key(own := with_candidate(given, keys)): own for keys in given.tune}
-    assert len(candidates) == len(pd.read_csv(folder(study) / "tuning.csv")) >= 4
+    tried = len(pd.read_csv(folder(study) / "tuning.csv"))
+    assert len(candidates) == tried == (3 if study == "mitoses" else 4)
     local = {"data": {"source"}, "hardware": True, "tuned": True}
     local |= {"note": True} if study in EARLIER else {}
     assert candidates[ran.tuned.winner].model_dump(exclude=local) == ran.model_dump(exclude=local)

@@ -146,14 +146,15 @@ def test_a_forecast_of_the_study_as_it_is_is_its_own_interval(folds, seeds):
 
 def test_the_plan_for_the_mitoses():
     said = easyfirst("plan", PUBLISHED[0]).stdout
-    assert "never bring it below ±2.7" in said and "about 4 seeds in place of 3 (12 on" in said
+    assert "about 9 seeds in place of 4 (on a cautious estimate, none is enough)" in said
+    assert "about 6 seeds in place of 4 (25 on" in said and "about 14 seeds in place of 4" in said
     grid = read(easyfirst("plan", PUBLISHED[0], "--csv"))
     assert list(grid) == ["arm", "against", "seeds", "groups", "half_width", "cautious_half_width"]
-    own = grid.query("seeds == 3 and groups == 42").merge(
-        read(easyfirst("compare", PUBLISHED[0]))[:4]
+    own = grid.query("seeds == 4 and groups == 42").merge(
+        read(easyfirst("compare", PUBLISHED[0]))[:2]
     )
     np.testing.assert_allclose(own.half_width, (own.high - own.low) / 2, atol=1e-7)
-    assert len(own) == 4
+    assert len(own) == 2
 
 
 def test_an_inconclusive_verdict_quotes_the_plan(tmp_path, monkeypatch):
@@ -185,9 +186,9 @@ def test_pool_writes_a_plot_and_tables_and_imports_no_torch(tmp_path):
         )
     row = read(done).set_index(["arm", "against"]).loc["curriculum", "vanilla_matched"]
     assert (100 * row[["difference", "low", "high"]].astype(float)).round(1).tolist() == [
-        0,
-        -0.6,
-        0.6,
+        -0.1,
+        -0.7,
+        0.5,
     ]
     assert row.studies == 2 and (tmp_path / "forest.pdf").exists()
     assert "\\caption{The plain mean" in (tmp_path / "pooled.tex").read_text()
