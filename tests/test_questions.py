@@ -11,7 +11,7 @@ from scipy.stats import t as student
 
 from easyfirst import Stage, Study
 from easyfirst.analysis import verdict
-from easyfirst.analysis.planning import Forecast
+from easyfirst.analysis.planning import Forecast, what_would_settle
 from easyfirst.analysis.pooling import mean_of
 from easyfirst.errors import UserError
 from easyfirst.standard_arms import train_staged
@@ -142,6 +142,13 @@ def test_a_forecast_of_the_study_as_it_is_is_its_own_interval(folds, seeds):
         if needed := forecast.seeds_for(target := 0.7 * found.reach):
             enough, too_few = (forecast.half_width(n, found.groups) for n in (needed, needed - 1))
             assert enough <= target < too_few
+
+
+def test_the_plan_says_when_no_number_of_seeds_is_enough():
+    found = simulated("quirks", 5, 5)
+    floor = Forecast.of(found).floor
+    assert f"never bring it below ±{100 * floor:.1f}" in what_would_settle(found, 0.9 * floor)
+    assert "never bring" not in what_would_settle(found, (floor + found.reach) / 2)
 
 
 def test_the_plan_for_the_mitoses():
