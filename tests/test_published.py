@@ -156,7 +156,7 @@ def test_the_published_files_are_under_35_mb():
 def test_the_study_of_readers_is_its_study_file():
     given = load_settings(find_study("mitoses-readers"))
     ran = load_settings(folder("mitoses-readers") / "settings.yaml")
-    local = {"data": {"source"}, "hardware": True}
+    local = {"data": {"source"}, "hardware": {"cuda_graphs"}}
     assert given.note and given.model_dump(exclude=local) == ran.model_dump(exclude=local)
 
 
@@ -167,7 +167,7 @@ def test_the_baseline_won_among_the_study_files_candidates(study):
     candidates = {baseline_key(own := with_candidate(given, keys)): own for keys in given.tune}
     tried = len(pd.read_csv(folder(study) / "tuning.csv"))
     assert len(candidates) == tried == (3 if study == "mitoses" else 4)
-    local = {"data": {"source"}, "hardware": True, "tuned": True}
+    local = {"data": {"source"}, "hardware": {"cuda_graphs"}, "tuned": True}
     local |= {"note": True} if study in EARLIER else {}
     assert candidates[ran.tuned.winner].model_dump(exclude=local) == ran.model_dump(exclude=local)
 
