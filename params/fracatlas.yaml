@@ -8,7 +8,6 @@ training:
   epochs: 8
   decay: 0.8
   augment: radiograph
-  precision: bfloat16      # half the time on a CPU with fast bfloat16; a sweep warns on any other
 tune:                      # none is frozen, as VoG needs gradients on the pixels
   - {}
   - {model.size: 64, data.crop: 1, training.learning_rate: 2e-3}
@@ -23,4 +22,5 @@ notebooks: [01_data_stats, 05_vog_elbow, 09_verdict]
 note: >-
   The candidates for the baseline came from trials on these images, in which test results were seen.
   A whole run of this study had been seen too, in which VoG was inconclusive. The baseline, folds,
-  seeds and methods are the same as in that run.
+  seeds and methods are the same as in that run. The baseline was tuned in bfloat16, and the only
+  change since is that it trains in float32.
