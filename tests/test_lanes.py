@@ -7,7 +7,7 @@ import torch
 
 from easyfirst import Stage, Study
 from easyfirst.settings.studyfile import load_settings
-from easyfirst.training import loop, queue
+from easyfirst.training import loop
 from easyfirst.training.pixels import Trainer
 
 
@@ -45,7 +45,7 @@ def test_lanes_change_no_result(study_file, monkeypatch, setting, that_fit, toge
         trainer._most_lanes = that_fit
 
     monkeypatch.setattr(loop, "fit", counted)
-    monkeypatch.setattr(queue, "visible_gpus", lambda: ["0"])
+    monkeypatch.setattr("easyfirst.training.devices.visible_gpus", lambda: ["0"])
     monkeypatch.setattr("easyfirst.training.pixels.choose_device", lambda _: torch.device("cpu"))
     monkeypatch.setattr(Trainer, "__init__", with_lanes)
     monkeypatch.setattr(Trainer, "_capture", lambda *_: True)

@@ -3,14 +3,14 @@
 import platform
 
 from easyfirst.settings import Hardware
-from easyfirst.training.devices import usable_cores, visible_gpus
+from easyfirst.training.devices import usable_cores, usable_gpus
 
 
 def worker_environments(
     workers: int | None, hardware: Hardware, heads: bool = False
 ) -> list[dict[str, str]]:
     """One environment a worker. GPUs are dealt out in turn, and `heads` train on the cores."""
-    gpus = visible_gpus() if hardware.device in ("auto", "cuda") else []
+    gpus = usable_gpus(hardware.device)
     is_apple = (platform.system(), platform.machine()) == ("Darwin", "arm64")
     cards = len(gpus) or (is_apple and hardware.device in ("auto", "mps"))
     by_cores = max(1, usable_cores() // hardware.threads)

@@ -35,6 +35,11 @@ def visible_gpus() -> list[str]:
     return names[: [*valid, False].index(False)]  # CUDA stops at the first invalid entry
 
 
+def usable_gpus(wanted: str) -> list[str]:
+    """The visible GPUs, or none if `hardware.device` asks for another kind of device."""
+    return visible_gpus() if wanted in ("auto", "cuda") else []
+
+
 def has_card() -> bool:
     """Whether this process was meant to have a GPU, whatever torch thinks."""
     if "CUDA_VISIBLE_DEVICES" in os.environ and not visible_gpus():

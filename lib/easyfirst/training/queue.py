@@ -21,7 +21,7 @@ from easyfirst.store.stages import Store
 from easyfirst.training import loop
 from easyfirst.training.arm import Arm
 from easyfirst.training.chain import Chain, Epochs
-from easyfirst.training.devices import visible_gpus
+from easyfirst.training.devices import usable_gpus
 from easyfirst.training.loop import Fitted, Request
 
 if TYPE_CHECKING:
@@ -41,7 +41,7 @@ def in_groups(arm: Arm, seeds: list[int]) -> Iterator[list[int]]:
         draws = arm.settings.training.epochs * len(arm.cohort.table)
         most = min(32, DRAWS_AT_ONCE // draws, HIDDEN_UNITS_AT_ONCE // (network.hidden + 1))
         size = max(1, most)
-    elif hardware.cuda_graphs and hardware.device in ("auto", "cuda") and visible_gpus():
+    elif hardware.cuda_graphs and usable_gpus(hardware.device):
         size = hardware.lanes
     return (seeds[at : at + size] for at in range(0, len(seeds), size))
 
