@@ -24,7 +24,7 @@ from tiny import ROOT, SHARED, needs_shared
 POOLED = ["mitoses", "lidc-ct", "fracatlas"]
 TUNED = [*POOLED, "fracatlas-frozen"]
 STUDIES = [*TUNED, "mitoses-readers"]
-# This was written before two corrections to the interval, and before a study had a `note`.
+# This was written before two corrections to the interval, with no `note`, and in bfloat16.
 EARLIER = ["fracatlas"]
 FILES = ["settings.yaml", "provenance.json", "comparisons.csv"]
 FILES += ["predictions.csv.gz", "verdict.csv", "verdict.txt", "report.html"]
@@ -163,12 +163,19 @@ def test_the_study_of_readers_is_its_study_file():
 @pytest.mark.parametrize("study", TUNED)
 def test_the_baseline_won_among_the_study_files_candidates(study):
     given, ran = load_settings(find_study(study)), load_settings(folder(study) / "settings.yaml")
-    assert ran == load_settings(folder(study) / "tuned.yaml")
-    candidates = {baseline_key(own := with_candidate(given, keys)): own for keys in given.tune}
+    tuned = load_settings(folder(study) / "tuned.yaml")
+    # The fractures were tuned in bfloat16 and run in float32, as their note says.
+    since = {"note": True, "training": {"precision"}} if study == "fracatlas" else {}
+    assert ran.model_dump(exclude=since) == tuned.model_dump(exclude=since)
+    as_tuned = {"training.precision": tuned.training.precision}
+    candidates = {
+        baseline_key(with_candidate(given, keys | as_tuned)): with_candidate(given, keys)
+        for keys in given.tune
+    }
     tried = len(pd.read_csv(folder(study) / "tuning.csv"))
     assert len(candidates) == tried == (3 if study == "mitoses" else 4)
     local = {"data": {"source"}, "hardware": {"cuda_graphs"}, "tuned": True}
-    local |= {"note": True} if study in EARLIER else {}
+    local |= since if study in EARLIER else {}
     assert candidates[ran.tuned.winner].model_dump(exclude=local) == ran.model_dump(exclude=local)
 
 
