@@ -18,6 +18,7 @@ from easyfirst.show import Page, tables
 from easyfirst.show.exports import with_numbers
 from easyfirst.statistics import Comparison
 from easyfirst.store.stages import Record
+from easyfirst.sweep.checking import idle_keys
 from easyfirst.sweep.export import export_model
 from tiny import make_study_file, plant, reopen, simulate
 
@@ -211,6 +212,19 @@ def test_a_key_with_no_effect_gets_a_warning(study_file, capsys, override):
     for options, count in [([], 0), (["--set", override], 1)]:
         assert main(["check", str(study_file), *options]) == 0
         assert capsys.readouterr().out.count(f"`{key}` is set but has no effect") == count
+
+
+@pytest.mark.parametrize(
+    ("visible", "device", "warnings"), [("", "auto", 1), ("0", "cpu", 1), ("0", "auto", 0)]
+)
+def test_a_key_for_gpus_gets_a_warning_if_the_run_uses_none(
+    study_file, monkeypatch, visible, device, warnings
+):
+    study = reopen(study_file, f"hardware.device={device}", "hardware.workers_per_gpu=2")
+    cohort = study.cohort
+    monkeypatch.setenv("CUDA_VISIBLE_DEVICES", visible)
+    said = " ".join(idle_keys(study.settings, cohort, running=True))
+    assert said.count("`hardware.workers_per_gpu` is set but has no effect") == warnings
 
 
 def test_the_same_models_have_one_interval_wherever_they_show(file, monkeypatch):

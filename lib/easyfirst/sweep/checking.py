@@ -11,7 +11,7 @@ from easyfirst.errors import UserError, no_effect
 from easyfirst.settings import Settings
 from easyfirst.settings.schema import SOURCES
 from easyfirst.store.format1 import cohorts_for
-from easyfirst.training.devices import visible_gpus
+from easyfirst.training.devices import usable_gpus
 
 RANDOM_ENCODER = (
     "Warning: the frozen encoder has random weights. Set `model.pretrained` unless you mean that."
@@ -89,8 +89,8 @@ def idle_keys(
         for_gpus = ["hardware.workers_per_gpu", "hardware.lanes"]
         if settings.training.precision == "full":
             for_gpus.append("training.precision")
-        if not visible_gpus():
-            reasons |= dict.fromkeys(for_gpus, "there is no GPU")
+        if not usable_gpus(settings.hardware.device):
+            reasons |= dict.fromkeys(for_gpus, "this run uses no NVIDIA GPU")
     reasons |= _idle_for_the_model(settings)
     given = settings.model_dump(exclude_defaults=True)
 
