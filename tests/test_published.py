@@ -163,11 +163,9 @@ def test_the_study_of_readers_is_its_study_file():
 @pytest.mark.parametrize("study", TUNED)
 def test_the_baseline_won_among_the_study_files_candidates(study):
     given, ran = load_settings(find_study(study)), load_settings(folder(study) / "settings.yaml")
-    tuned = load_settings(folder(study) / "tuned.yaml")
-    # The fractures were tuned in bfloat16 and run in float32, as their note says.
-    since = {"note": True, "training": {"precision"}} if study == "fracatlas" else {}
-    assert ran.model_dump(exclude=since) == tuned.model_dump(exclude=since)
-    as_tuned = {"training.precision": tuned.training.precision}
+    assert ran == load_settings(folder(study) / "tuned.yaml")
+    # The fractures' study file asks for float32, but their baseline was tuned in bfloat16.
+    as_tuned = {"training.precision": "bfloat16"} if study == "fracatlas" else {}
     candidates = {
         baseline_key(with_candidate(given, keys | as_tuned)): with_candidate(given, keys)
         for keys in given.tune
@@ -175,7 +173,7 @@ def test_the_baseline_won_among_the_study_files_candidates(study):
     tried = len(pd.read_csv(folder(study) / "tuning.csv"))
     assert len(candidates) == tried == (3 if study == "mitoses" else 4)
     local = {"data": {"source"}, "hardware": {"cuda_graphs"}, "tuned": True}
-    local |= since if study in EARLIER else {}
+    local |= {"note": True, "training": {"precision"}} if study in EARLIER else {}
     assert candidates[ran.tuned.winner].model_dump(exclude=local) == ran.model_dump(exclude=local)
 
 
