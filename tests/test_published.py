@@ -24,8 +24,6 @@ from tiny import ROOT, SHARED, needs_shared
 POOLED = ["mitoses", "lidc-ct", "fracatlas"]
 TUNED = [*POOLED, "fracatlas-frozen"]
 STUDIES = [*TUNED, "mitoses-readers"]
-# This was written before two corrections to the interval, with no `note`, and in bfloat16.
-EARLIER = ["fracatlas"]
 FILES = ["settings.yaml", "provenance.json", "comparisons.csv"]
 FILES += ["predictions.csv.gz", "verdict.csv", "verdict.txt", "report.html"]
 TRACKED = re.findall(r"!/outputs/\*/(.*)", (ROOT / ".gitignore").read_text())
@@ -116,8 +114,7 @@ def said(study, notebook):
 @each_study
 def test_compare_gives_the_published_verdict(study):
     verdict = pd.read_csv(folder(study) / "verdict.csv")
-    same = ["arm", "against", "metric", "difference"] if study in EARLIER else list(verdict)
-    pd.testing.assert_frame_equal(recomputed(study)[same], verdict[same], rtol=0, atol=1e-7)
+    pd.testing.assert_frame_equal(recomputed(study), verdict, rtol=0, atol=1e-7)
 
 
 def test_compare_notices_a_changed_prediction(tmp_path):
@@ -163,9 +160,11 @@ def test_the_study_of_readers_is_its_study_file():
 @pytest.mark.parametrize("study", TUNED)
 def test_the_baseline_won_among_the_study_files_candidates(study):
     given, ran = load_settings(find_study(study)), load_settings(folder(study) / "settings.yaml")
-    assert ran == load_settings(folder(study) / "tuned.yaml")
-    # The fractures' study file asks for float32, but their baseline was tuned in bfloat16.
-    as_tuned = {"training.precision": "bfloat16"} if study == "fracatlas" else {}
+    as_tuned, changed_since = {}, []
+    if study == "fracatlas":  # tuned in bfloat16, and run in float32 with a note that says so
+        as_tuned = {"training.precision": "bfloat16"}
+        changed_since = [f"training.precision={given.training.precision}", f"note={given.note}"]
+    assert ran == load_settings(folder(study) / "tuned.yaml", changed_since)
     candidates = {
         baseline_key(with_candidate(given, keys | as_tuned)): with_candidate(given, keys)
         for keys in given.tune
@@ -173,7 +172,6 @@ def test_the_baseline_won_among_the_study_files_candidates(study):
     tried = len(pd.read_csv(folder(study) / "tuning.csv"))
     assert len(candidates) == tried == (3 if study == "mitoses" else 4)
     local = {"data": {"source"}, "hardware": {"cuda_graphs"}, "tuned": True}
-    local |= {"note": True, "training": {"precision"}} if study in EARLIER else {}
     assert candidates[ran.tuned.winner].model_dump(exclude=local) == ran.model_dump(exclude=local)
 
 
@@ -208,8 +206,6 @@ def test_the_verdicts_and_baselines_are_recomputed():
         assert row["Vanilla's AUC"] == area
         for alone in re.findall(r"\d+\.\d", row["With no image"]):
             sentence = f"AUC of {alone}, and plain training has {area}."
-            if study in EARLIER:
-                sentence = f"AUC of {alone}%, and vanilla{suffix} {area}%"
             assert sentence in said(study, "09_verdict")
         found = recomputed(study).set_index(["arm", "against", "metric"]).verdict
         for column, arm in {"Agreement": "curriculum", "VoG": "vog"}.items():

@@ -8,9 +8,14 @@ data:
   encoding: utf-8-sig
   images: null
   features: null
+  feature_columns: null
   obtain: ''
   image: null
+  extract: {}
+  join: []
+  table_file_from: null
   only: {}
+  ignore: []
   votes: null
   annotator: null
   vote: null
@@ -24,6 +29,9 @@ data:
   reference: null
   site: null
   external: []
+  rename: {}
+  separator: null
+  finding: null
   classes: null
   abstain:
   - unsure
@@ -55,7 +63,7 @@ training:
   decay: 0.8
   weight_decay: 0.0001
   augment: radiograph
-  precision: bfloat16
+  precision: mixed
   optimiser: adam
   balance: none
 seeds: 3
@@ -67,6 +75,13 @@ notebooks:
 - 09_verdict
 private: true
 margin: 0.01
+questions: null
+conditions: null
+note: The candidates for the baseline came from trials on these images, in which test
+  results were seen. A whole run of this study had been seen too, in which VoG was
+  inconclusive. The baseline, folds, seeds and methods are the same as in that run.
+  The baseline was tuned in bfloat16, and the only change since is that it trains
+  in float32.
 options: {}
 tune: []
 tuned:
@@ -76,6 +91,8 @@ tuned:
     model.size=80, model.stages=2, training.learning_rate=2e-3: 0.8412
     model.pretrained=false, model.width=0.25, model.stages=4, model.size=64, training.epochs=15, training.decay=0.91: 0.80368
   winner: ab7c36df46ee7d055f2adcb9914ba486
+  labels: ''
+  pixels: ''
 proxies:
   teacher:
     name: resnet18.a1_in1k
@@ -103,6 +120,7 @@ hardware:
   threads: 1
   workers_per_gpu: 1
   cuda_graphs: false
+  lanes: 4
 slurm:
   partition: null
   account: null
