@@ -204,8 +204,9 @@ def test_the_verdicts_and_baselines_are_recomputed():
         suffix = "_multiclass" * ("four classes" in row["Study"])
         area = f"{100 * mean_auc(study, 'vanilla' + suffix, split):.1f}"
         assert row["Vanilla's AUC"] == area
+        baseline = "plain training on the subtypes" if suffix else "plain training"
         for alone in re.findall(r"\d+\.\d", row["With no image"]):
-            sentence = f"AUC of {alone}, and plain training has {area}."
+            sentence = f"AUC of {alone}, and {baseline} has {area}."
             assert sentence in said(study, "09_verdict")
         found = recomputed(study).set_index(["arm", "against", "metric"]).verdict
         for column, arm in {"Agreement": "curriculum", "VoG": "vog"}.items():
