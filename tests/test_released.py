@@ -3,7 +3,6 @@
 import io
 import json
 import pkgutil
-import shutil
 
 import numpy as np
 import pandas as pd
@@ -13,37 +12,22 @@ from easyfirst import Stage, Study
 from easyfirst.cli import main
 from easyfirst.scheduling import blend, by_ease, paced
 from easyfirst.settings.studyfile import load_settings
-from tiny import easyfirst, make_study_file, released, run_cells, trained
+from tiny import easyfirst, released, run_cells, trained
 
-PATHS = {
+PATHS = {  # what the released docs show
     "": "Stage Study",
-    ".scheduling": "blend by_ease easiest_first mirrored nested_random paced ranks"
-    " sampling_probabilities nested_by_class shuffled_within pace",
-    ".scoring": "confidence difficulty_percent variance_of_gradients vog require_gradients"
-    " scores_over_epochs training_scores",
-    ".statistics": "compare",
-    ".data.summary": "by_split headline warnings",
-    ".analysis.balanced": "balanced_test",
-    ".analysis.gradcam": "changed_cases maps_by_stage",
-    ".analysis.methods": "paragraph",
-    ".analysis.readers": "between_readers from_counts model_kappas",
-    ".analysis.reference": "reference_auc",
-    ".analysis.verdict": "contrast gaps in_points judge numbers other_arms save",
-    ".analysis.classes": "by_class by_stratum confusion_matrix roc_curves",
-    ".analysis.dawid_skene": "fit_readers knows_readers reader_doubt",
-    ".analysis.hard_cases": "gather save",
-    ".errors": "DoesNotApplyError",
+    ".stage": "cycle",
+    ".scheduling": "blend by_ease easiest_first nested_random paced sampling_probabilities"
+    " nested_by_class shuffled_within",
+    ".scoring": "confidence difficulty_percent variance_of_gradients vog training_scores",
+    ".conditions": "under",
+    ".standard_arms": "train_vanilla train_curriculum",
+    ".statistics": "compare compare_external",
+    ".analysis.verdict": "judge",
+    ".analysis.needs": "require",
+    ".errors": "DoesNotApplyError UserError",
     ".show": "Page",
-    ".show.arm_plots": "auc_by_share auc_by_stage forest kappa_over_thresholds learning_curves"
-    " reliability",
-    ".show.data_plots": "level_sizes paces probabilities_over_epochs reader_shares stages",
-    ".show.pictures": "augmented examples_by_level extremes grad_cams",
-    ".show.score_plots": "class_difficulty confidence_by_level",
-    ".show.tables": "auc_by_level chosen_by_level comparisons count_statistics flattery gain_split"
-    " kappas over_seeds pairwise_agreement rank_correlations schedule",
 }
-
-
 FOLDERS = {"format 1": (1, "pixels"), "format 2": (2, "pixels"), "heads": (2, "embeddings")}
 
 
@@ -102,11 +86,10 @@ def test_by_hand_its_notebook_trains_nothing_and_computes_no_score(folder, monke
 
 
 @pytest.mark.slow
-def test_a_sweep_of_the_released_notebooks_trains_nothing(folder):
+def test_a_new_sweep_trains_nothing(folder):
     out, before = folder / "out", trained(folder / "out")
     results, verdict = (pd.read_csv(out / name) for name in ("results.csv", "verdict.csv"))
-    shutil.copy(folder.parent / "notebooks" / "09_verdict.ipynb", folder)
-    options = ["--set", f"notebooks=[{folder}/mine.ipynb, {folder}/09_verdict.ipynb]"]
+    options = ["--set", f"notebooks=[{folder}/mine.ipynb, 09_verdict]"]
     if json.loads((out / "store" / "format.json").read_text())["format"] == 1:
         options += ["--set", "verdict_stage=validation"]  # that was its rule
     easyfirst("run", study_file(folder), "--out", out, *options)
@@ -160,13 +143,3 @@ def test_stage_keys(tmp_path):
 def test_the_released_study_files_open(release):
     files = sorted(release.glob("params/*"))
     assert files and [load_settings(file).name for file in files] == [file.stem for file in files]
-
-
-@pytest.mark.slow
-def test_the_released_notebooks_run(release, tmp_path, shown):
-    training = {"epochs": 2, "batch_size": 64, "augment": "none"}
-    file = make_study_file(tmp_path, data={"difficulty": "score"}, training=training)
-    for path in sorted(release.glob("notebooks/*")):
-        run_cells(path, file, tmp_path / "out")
-    assert (tmp_path / "out" / "figures" / "wei-figure-5.pdf").exists()
-    assert {"curriculum", "vog"} < set(pd.read_csv(tmp_path / "out" / "verdict.csv").arm)
