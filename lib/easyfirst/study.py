@@ -162,6 +162,7 @@ class Study:
         cohort: Cohort | None = None,
         watch: bool = False,
         against: str | Literal[False] | None = None,
+        controls: Sequence[str] = (),
         title: str = "",
         about: str = "",
     ) -> None:
@@ -175,6 +176,7 @@ class Study:
         cohort: in place of the study's own.
         watch: predict the training images after each epoch of the last stage, for `history`.
         against: the arm's own baseline; or False, if it only serves another arm.
+        controls: the arms that it must also beat, unless a question lists others.
         title: plain words for it, as in "plain training for as many steps".
         about: a sentence for the methods, on what it is.
 
@@ -185,7 +187,18 @@ class Study:
         watch = watch or bool(self._job and arm in self._job.watched)
         keep = keep or arm in self.settings.questioned_arms
         defined = Arm(
-            arm, schedule, cohort, settings, keep, listed, seeds, watch, against, title, about
+            arm,
+            schedule,
+            cohort,
+            settings,
+            keep,
+            listed,
+            seeds,
+            watch,
+            against,
+            title,
+            about,
+            controls,
         )
         if not self.ledger.folder.exists() and self._earlier_runs:
             self._earlier_runs = []

@@ -61,6 +61,7 @@ class Cohort:
     steps: list[str] = field(default_factory=list)  # what was done to the table's meaning
     source_size: list[list[int]] | None = None  # the files' least and greatest height, and width
     condition: dict[str, Any] = field(default_factory=dict)  # what `conditions.under` was given
+    private: bool = False
     corrections: list[str] = field(default_factory=list)  # how format 2 may have read it otherwise
 
     def __repr__(self) -> str:
@@ -99,6 +100,13 @@ class Cohort:
     def own_table(self) -> pd.DataFrame:
         """`table` without the user's other columns, which no key covers."""
         return self.table[self.table.columns.intersection(COLUMNS)]
+
+    @property
+    def shown_votes(self) -> pd.DataFrame | None:
+        """`votes`, as a table or figure may show them: a private study numbers its readers."""
+        if self.votes is None or not self.private:
+            return self.votes
+        return self.votes.set_axis([f"Reader {k + 1}" for k in range(self.votes.shape[1])], axis=1)
 
     @property
     def stored(self) -> int:
@@ -143,7 +151,7 @@ class Cohort:
 
     def contents(self) -> dict[str, str]:
         """Hashes of all that was read, each under the words for what it covers."""
-        votes = [frame.to_csv() for frame in (self.counts, self.votes) if frame is not None]
+        votes = [frame.to_csv() for frame in (self.counts, self.shown_votes) if frame is not None]
         names = {"the features' names": digest(self.feature_names)} if self.feature_names else {}
         return names | {
             "the images": self.pixel_digest + self.external_digest,

@@ -79,8 +79,6 @@ def load_cohorts(settings: Settings, even: bool = True) -> list[Cohort]:
         table.split
     ):
         labels.notes.append(no_effect("data.validation", "the table names validation images"))
-    if settings.private and labels.votes is not None:
-        labels.votes.columns = [f"Reader {k + 1}" for k in range(labels.votes.shape[1])]
 
     def inputs(split: pd.Series) -> dict[str, Any]:
         own, seen = pixels, split.index[split.isin(["train", "validation"])].tolist()
@@ -122,6 +120,7 @@ def load_cohorts(settings: Settings, even: bool = True) -> list[Cohort]:
             source_size=size_ranges(pixels.shapes[:internal]) if pixels else None,
             fold=number,
             folds=settings.folds,
+            private=settings.private,
             **inputs(split),
         )
 

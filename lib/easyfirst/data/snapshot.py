@@ -32,6 +32,7 @@ PLAIN = (
     "merged",
     "steps",
     "source_size",
+    "private",
 )
 
 

@@ -67,14 +67,18 @@ def _idle_keys(cohort: Cohort) -> list[str]:
 
 
 def warnings(cohort: Cohort) -> list[str]:
-    """Things that do not stop a study but bear on it. None names a file or a reader."""
-    found = [*dict.fromkeys(cohort.notes), *_idle_keys(cohort)]
+    return [*cautions(cohort), *_idle_keys(cohort)]
+
+
+def cautions(cohort: Cohort) -> list[str]:
+    """What leaves the result right, and bears on how to read it. None names a file or a reader."""
+    found = list(dict.fromkeys(cohort.notes))
     if not cohort.has_groups:
-        why = "Every group has one image" if cohort.data.group else "There are no groups"
+        why = "Every group has one image" if cohort.data.group else "The study says `group: null`"
         found.append(
-            f"{why}, so each image is taken as its own patient. If patients have several images,"
-            " the results will flatter: name their column in `data.group`, or take it from the"
-            " images' names with `data.extract`."
+            f"{why}, so each image is taken as its own patient. If images share a patient or a"
+            " slide, the results flatter and the intervals are too narrow: name that column in"
+            " `data.group`, or take it from the images' names with `data.extract`."
         )
     sizes = cohort.table.label.value_counts()
     if rare := [repr(name) for name in sizes.index[sizes < FEW_IMAGES]]:

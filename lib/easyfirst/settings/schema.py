@@ -27,6 +27,10 @@ def _listed(value: Any) -> Any:
     return value if isinstance(value, list | tuple) else [] if value is None else [value]
 
 
+def _false_or_listed(value: Any) -> Any:
+    return False if str(value).lower() == "false" else _listed(value)
+
+
 def _word(value: Any) -> Any:
     """A class may be called True, 0 or null, which Python and YAML take for other things."""
     return (
@@ -310,7 +314,8 @@ class Question(Section):
     arm: str | None = None
     best_of: Annotated[Words, Field(min_length=2)] | None = None
     against: str | None = None  # by default, the arm's own baseline
-    controls: Words = []
+    # With none listed, the arm's own. False says that it is to have none.
+    controls: Annotated[Literal[False] | list[Word], BeforeValidator(_false_or_listed)] = []
 
     @model_validator(mode="after")
     def _is_about_one_thing(self) -> Self:
@@ -327,7 +332,7 @@ class Question(Section):
     @property
     def names(self) -> list[str]:
         """Every arm that it names."""
-        return [*self.members, *filter(None, [self.against]), *self.controls]
+        return [*self.members, *filter(None, [self.against]), *(self.controls or [])]
 
 
 ConditionArm = Literal["vanilla", "curriculum", "paced", "dropped", "soft_labels", "self_paced"]

@@ -49,6 +49,8 @@ class Run:
     about: str = ""
     votes: str = ""  # the key of its cohort's votes, if it has any
     condition: dict[str, Any] = field(default_factory=dict)  # how its cohort was made poorer
+    # Format 3 lacks the rest.
+    controls: list[str] = field(default_factory=list)  # its own, which a question takes
 
     def is_like(self, other: "Run") -> bool:
         """Whether two runs could be one arm's, in different folds."""
@@ -118,6 +120,8 @@ class Ledger:
                 if earlier.is_same(run):
                     run.place, run.kept = min(earlier.place, run.place), earlier.kept or run.kept
                     run.title, run.about = run.title or earlier.title, run.about or earlier.about
+                    if len(notebooks) == 2:
+                        run.controls = run.controls or earlier.controls
                     if run.against is None and len(notebooks) == 2:
                         run.against = earlier.against
                 elif len(notebooks) == 2 and BY_HAND not in notebooks and earlier.keys and run.keys:

@@ -21,7 +21,7 @@ from easyfirst.store.arrays import (
     save_arrays,
 )
 
-FORMAT = 3
+FORMAT = 4
 STALE_AFTER = 600  # seconds; a younger partial file may still have its writer
 LOADERS = {"stages": load_predictions, "weights": load_weights, "scores": load_scores}
 

@@ -31,6 +31,7 @@ class Arm:
     against: str | bool | None = None
     title: str = ""
     about: str = ""
+    controls: Sequence[str] = ()
     _code: dict[Stage, dict[str, str]] = field(default_factory=dict, repr=False)
 
     def __post_init__(self) -> None:
@@ -45,6 +46,11 @@ class Arm:
             raise UserError(f"`against` is another arm's name, or False, and got {self.against!r}.")
         if self.against == self.name:
             raise UserError(f"'{self.name}' cannot be its own baseline.")
+        is_list = isinstance(self.controls, list | tuple)
+        if not is_list or not all(isinstance(name, str) for name in self.controls):
+            raise UserError('`controls` is a list of other arms, as in controls=["shuffled"].')
+        if self.name in self.controls:
+            raise UserError(f"'{self.name}' cannot be its own control.")
         if not isinstance(self.title, str) or not isinstance(self.about, str):
             raise UserError('`title` and `about` are words, as in title="training on soft labels".')
         if not callable(self.schedule):

@@ -143,6 +143,7 @@ class Roster:
             against=arm.against,
             title=arm.title,
             about=arm.about,
+            controls=list(arm.controls),
             votes=self._cohorts.add_votes(arm.cohort, save=self._kind != "plan"),
             condition=arm.cohort.condition,
             # A dict often holds only this kernel's seeds, so it cannot tell definitions apart.
