@@ -9,6 +9,7 @@ from easyfirst.standard_arms import CONTROLS, is_staged
 from easyfirst.study import Study
 
 NOT_APPLICABLE = "This notebook does not apply, because "
+PRIVATE = "the study is private; set `private: false` in the study file to see it"
 
 
 def _needs(study: Study) -> dict[str, tuple[object, str]]:
@@ -56,12 +57,10 @@ def _needs(study: Study) -> dict[str, tuple[object, str]]:
             len(settings.checkpoints) > 1 and (network.hidden or not network.frozen),
             "the variance of gradients needs two epochs or more, and more than a linear head",
         ),
-        "names": (not settings.private, "the study is private"),
+        "names": (not settings.private, PRIVATE),
         "pictures": (
             cohort.pixel_file and not settings.private,
-            "the study is private"
-            if settings.private
-            else "the study has embeddings and no images",
+            PRIVATE if cohort.pixel_file else "the study has embeddings and no images",
         ),
     }
 

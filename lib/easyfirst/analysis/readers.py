@@ -20,6 +20,12 @@ THRESHOLDS = np.arange(1, 50) / 50
 DRAWS = 1000
 
 
+def shown_votes(cohort: Cohort) -> pd.DataFrame:
+    """Each reader's answers, under the names that may be shown."""
+    assert cohort.shown_votes is not None
+    return cohort.shown_votes
+
+
 def _answers(cohort: Cohort) -> list[str]:
     """The classes first, in the order of a model's probabilities."""
     return list(dict.fromkeys([*cohort.classes, *cohort.counts.columns]))
@@ -53,8 +59,7 @@ def agreement_and_kappa(these: np.ndarray, those: np.ndarray) -> tuple[np.ndarra
 
 def between_readers(cohort: Cohort, rows: pd.Index) -> tuple[pd.DataFrame, pd.DataFrame]:
     """Agreement and kappa for each pair of different readers."""
-    assert cohort.votes is not None
-    readers, names = named_readers(cohort, rows), cohort.votes.columns
+    readers, names = named_readers(cohort, rows), shown_votes(cohort).columns
     agreement, kappa = (
         pd.DataFrame(values, names, names).mask(np.eye(len(names), dtype=bool))
         for values in agreement_and_kappa(readers, readers)
@@ -198,8 +203,7 @@ def kappas_by_seed(curves: pd.DataFrame) -> pd.DataFrame:
 
 def _present(cohort: Cohort) -> tuple[np.ndarray, pd.Index]:
     """The readers of any tested image, as raters, and their names."""
-    assert cohort.votes is not None
-    present = cohort.votes.loc[cohort.tested.index].notna().any()
+    present = shown_votes(cohort).loc[cohort.tested.index].notna().any()
     return named_readers(cohort, cohort.tested.index)[present], present.index[present]
 
 

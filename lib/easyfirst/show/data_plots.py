@@ -8,6 +8,7 @@ import seaborn as sns
 from matplotlib.figure import Figure
 from matplotlib.ticker import MaxNLocator
 
+from easyfirst.analysis.readers import shown_votes
 from easyfirst.data.cohort import Cohort
 from easyfirst.scheduling import PACES, pace, sampling_probabilities
 from easyfirst.settings import Pacing
@@ -18,7 +19,7 @@ from easyfirst.show.theme import MOST_COLOURS, canvas, legend_beside, level_colo
 def reader_shares(cohort: Cohort) -> Figure | str:
     if cohort.votes is None:
         return NO_READERS
-    shares = cohort.votes.apply(lambda votes: votes.value_counts(normalize=True))
+    shares = shown_votes(cohort).apply(lambda votes: votes.value_counts(normalize=True))
     shares = 100 * shares.reindex(cohort.counts.columns).fillna(0).T
     figure, (axes,) = canvas(size=(6.5, min(30, max(2.4, 1 + 0.22 * len(shares)))))
     if shares.shape[1] > MOST_COLOURS:

@@ -10,7 +10,9 @@ from typing import TYPE_CHECKING, Any
 
 import pandas as pd
 
-from easyfirst.analysis.needs import lacking
+from easyfirst.analysis.needs import PRIVATE, lacking
+from easyfirst.analysis.readers import shown_votes
+from easyfirst.data.cohort import COLUMNS
 from easyfirst.errors import capital
 from easyfirst.files import frame_csv
 from easyfirst.show.exports import as_latex, with_numbers
@@ -127,11 +129,20 @@ class Page:
 
     def rows(self, frame: pd.DataFrame, caption: str, *, trained: bool = False) -> None:
         """Rows of the cohort. Under `private`, only the columns that name no one."""
+        cohort, hidden = self._study.cohort, list[Any]()
         if self._study.settings.private:
-            cohort = self._study.cohort
+            if cohort.votes is not None:
+                numbers = zip(cohort.votes, shown_votes(cohort), strict=True)
+                frame = frame.rename(
+                    columns={name: k for name, k in numbers if name not in COLUMNS}
+                )
             named = {*cohort.table} - {*cohort.own_table} | {"image", "group", "reference"}
-            frame = frame[[name for name in frame if name not in named]]
+            hidden = [name for name in frame if name in named]
+        frame = frame.drop(columns=hidden)
         html = frame.to_html(border=0, index=False, na_rep="", float_format="{:z.3g}".format)
+        if hidden:
+            note = as_html(f"Part of this table is left out, because {PRIVATE}.")
+            html += f"<p><small>{note}</small></p>"
         _show_html(f"<p><em>{escape(caption + self._mark)}</em></p>{html}", caption, trained)
 
     def left_out(self, parts: Mapping[str, object]) -> None:

@@ -7,13 +7,12 @@ import numpy as np
 import pandas as pd
 from matplotlib.figure import Figure
 
+from easyfirst.analysis.needs import lacking
 from easyfirst.errors import uninterrupted
 from easyfirst.show.tables import NO_VOTES
 from easyfirst.show.theme import canvas, short
 from easyfirst.study import Study
 
-PRIVATE = "This study is private, so its images are not shown."
-NO_IMAGES = "This study has embeddings and no images, so there are none to show."
 NO_AUGMENTATION = "A head sees each image's features as they are, so nothing is augmented."
 ACROSS = 8
 
@@ -22,10 +21,8 @@ Tile = tuple[np.ndarray, str]  # pixels (C, H, W), and a caption
 
 def grid(study: Study, strips: Mapping[str, Sequence[Tile]]) -> Figure | str:
     """Named rows of captioned tiles."""
-    if study.settings.private:
-        return PRIVATE
-    if not study.cohort.pixel_file:
-        return NO_IMAGES
+    if why := lacking(study, "pictures"):
+        return f"A picture is left out, because {why}."
     across = max(map(len, strips.values()))
     figure, panels = canvas(
         len(strips), across, (max(5, 0.6 + 1.05 * across), 0.6 + 1.3 * len(strips))

@@ -116,8 +116,8 @@ def schedule(study: Study, arms: Sequence[str]) -> pd.DataFrame:
 
 def votes_or_counts(cohort: Cohort) -> pd.DataFrame:
     """A column a reader where they are known and few, and else a column an answer."""
-    votes = cohort.votes
-    return votes if votes is not None and votes.shape[1] <= MOST_READERS_SHOWN else cohort.counts
+    is_few = cohort.votes is not None and cohort.votes.shape[1] <= MOST_READERS_SHOWN
+    return readers.shown_votes(cohort) if is_few else cohort.counts
 
 
 def pairwise_agreement(cohort: Cohort) -> pd.DataFrame | str:
