@@ -2,7 +2,7 @@
 # `easyfirst tune fracatlas-frozen` chooses it. Published in outputs/fracatlas-frozen.
 data: {recipe: fracatlas, sample: 1200}
 model: {name: resnet18.a1_in1k, pretrained: true, frozen: true, size: 224}
-training: {epochs: 30}
+training: {epochs: 30, augment: histology}  # a head is not augmented
 tune:
   - {}
   - {training.learning_rate: 3e-4}

@@ -16,8 +16,8 @@ data:
     The images are CT crops of lung nodules, 40 mm across. Votes are radiologists' opinions of
     malignancy, from LIDC-IDRI (Armato et al. 2011). What stands in for a difficulty score is one
     reader's rating of subtlety.
-model: {name: resnet18.a1_in1k, width: 0.25, size: 32}
-training: {epochs: 15}
+model: {name: resnet18.a1_in1k, pretrained: false, width: 0.25, size: 32}
+training: {epochs: 15, augment: histology}
 tune:
   - {}
   - {training.learning_rate: 3e-3, data.crop: 0.75}

@@ -9,11 +9,18 @@ data:
   label: Majority Vote Label
   counts: {SSA: Number of Annotators who Selected SSA (Out of 7), HP: null}
   total: 7
+  group: null              # its table names no slides, so the intervals are too narrow
   split: Partition
   positive: SSA
   validation: 0
   about: Colorectal polyps from MHIST (Wei et al. 2021), each read by seven pathologists.
-model: {name: resnet18, pretrained: false, size: 224}
+model:                     # torchvision's ResNet-18, whose residual scales start at 1
+  name: resnet18
+  pretrained: false
+  size: 224
+  arguments: {zero_init_last: false}
+proxies:
+  teacher: {name: resnet18.tv_in1k, pretrained: true}
 training: {epochs: 50, batch_size: 16, learning_rate: 1e-3, decay: 0.91, weight_decay: 1e-4, augment: histology}
 seeds: 20
 verdict_stage: 3           # their +4.5 and Figure 7 are stage 3, which they chose on the test set

@@ -4,7 +4,7 @@ data:
   recipe: mitoses          # downloads it, unless `source` names a local copy
   crop: 0.375              # the central 48 px of 128, where the cell is
 model: {name: resnet18.a1_in1k, pretrained: true, stages: 2, size: 48}
-training: {epochs: 8, decay: 0.8, learning_rate: 2e-3}
+training: {epochs: 8, decay: 0.8, learning_rate: 2e-3, augment: histology}
 tune:                      # each ends at about a fifth of its first rate
   - {}
   - {training.epochs: 12, training.decay: 0.88}

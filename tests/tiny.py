@@ -76,6 +76,7 @@ def make_study_file(folder, table=None, data=(), **settings):
         "model": {"width": 0.125, "size": 16},
         "training": {"epochs": 3, "batch_size": 16, "augment": "flips"},
         "seeds": 2,
+        "private": False,
         "proxies": {"teacher": None},
     }
     (folder / "study.yaml").write_text(yaml.safe_dump(tree | settings), encoding="utf-8")

@@ -25,7 +25,7 @@ def check(arguments: argparse.Namespace) -> None:
 
     settings = load_settings(file := find_study(arguments.study), arguments.set)
     cohort = check_study(settings, default_out(file, settings), only_data=arguments.csv)
-    print(summarise(cohort), file=sys.stderr if arguments.csv else sys.stdout)
+    print(summarise(cohort, settings), file=sys.stderr if arguments.csv else sys.stdout)
     if arguments.csv:
         extra = [name for name in ("site", "fold") if name in cohort.table]
         sys.stdout.write(frame_csv(cohort.table[[*CSV_COLUMNS, *extra]]))
@@ -53,12 +53,17 @@ def _open(arguments: argparse.Namespace, written: str) -> "Study":
     from easyfirst.study import Study
 
     study = Study(settings, out=arguments.out or default_out(file, settings), fold=1)
+    if study.refusal:
+        raise study.refusal
     if file == (study.out / written).resolve() and arguments.set:
         raise UserError(
             "--set would rewrite the study file itself. Edit it, or choose another --out."
         )
-    describe = {"brief": headline, "usual": in_short, "full": summarise}[arguments.length]
-    print(f"{settings.name}: {describe(study.cohort)}", file=sys.stderr)
+    describe = summarise if arguments.length == "full" else in_short
+    said = (
+        headline(study.cohort) if arguments.length == "brief" else describe(study.cohort, settings)
+    )
+    print(f"{settings.name}: {said}", file=sys.stderr)
     return study
 
 
@@ -147,7 +152,7 @@ def init(arguments: argparse.Namespace) -> None:
 def predict(arguments: argparse.Namespace) -> None:
     from easyfirst.predict import predict
 
-    predictions = predict(arguments.out, arguments.images)
+    predictions = predict(arguments.out, arguments.images, arguments.any_size)
     print(*predictions.notes, file=sys.stderr)
     sys.stdout.write(predictions.csv)
     if predictions.failures:
@@ -231,6 +236,9 @@ def _parser() -> argparse.ArgumentParser:
     )
     of[predict].add_argument(
         "images", type=Path, metavar="IMAGES", help="a folder, a zip or an image; or embeddings"
+    )
+    of[predict].add_argument(
+        "--any-size", action="store_true", help="take images of another size than the study's"
     )
     return parser
 

@@ -1,5 +1,6 @@
 """Applies an exported model to new images, prepared as the study's own were."""
 
+import re
 from collections import Counter, defaultdict
 from collections.abc import Callable, Iterator
 from itertools import islice
@@ -27,6 +28,10 @@ FOLDER, ENCODER = "model", "encoder"
 BATCH = 32
 SIZE_SLACK = 0.1  # past the sizes that were seen, where those varied
 IS_8_BIT = "it is 8-bit, and the model was trained on DICOM or 16-bit values from {:g} to {:g}"
+OTHER_SIZE = (
+    "the model's source images were all {}, and this has another size. Cut it as they were cut or,"
+    " if it shows the same field, add --any-size"
+)
 
 Inputs = Iterator[tuple[str, np.ndarray | Exception]]
 
@@ -84,14 +89,17 @@ def _head(
     )
 
 
-def _squares(images: Path, facts: dict[str, Any], notes: list[str]) -> Inputs:
+def _squares(images: Path, facts: dict[str, Any], notes: list[str], any_size: bool) -> Inputs:
     how, usual, odd = Preparation(**facts["preparation"]), facts.get("source size"), []
+    one_size = tuple(least for least, most in usual or [] if least == most)
 
     def square(pixels: np.ndarray) -> np.ndarray:
         if how.window and pixels.dtype == np.uint8 and not how.has_8_bit:
             if how.has_8_bit is False:
                 raise ValueError(IS_8_BIT.format(*how.window))
             notes.append(f"Warning: for some image, {IS_8_BIT.format(*how.window)}.")
+        if usual and len(one_size) == 2 and pixels.shape[:2] != one_size and not any_size:
+            raise ValueError(OTHER_SIZE.format(size_in_words(usual)))
         for side, (least, most) in zip(pixels.shape, usual or [], strict=False):
             slack = SIZE_SLACK if least < most else 0
             if not least * (1 - slack) <= side <= most * (1 + slack):
@@ -110,13 +118,24 @@ def _squares(images: Path, facts: dict[str, Any], notes: list[str]) -> Inputs:
         )
 
 
-def _vectors(path: Path, length: int, columns: list[str] | None, notes: list[str]) -> Inputs:
-    source = Embeddings(path)
-    if source.table and source.columns and columns:
-        source = Embeddings(path, columns=columns)
-    elif source.table and (columns or source.columns):
-        lacking = "this table has no header" if columns else "the model keeps no names of columns"
-        notes.append(f"Warning: {lacking}, so the features are taken in the order that they have.")
+def _count_up(columns: list[str]) -> bool:
+    """Whether names such as f0, f1 and f2 say no more than a place in a vector does."""
+    numbers = [int(found[-1]) for name in columns if (found := re.findall(r"\d+", name))]
+    return len(numbers) == len(columns) and bool((np.diff(numbers) == 1).all())
+
+
+def _vectors(path: Path, length: int, facts: dict[str, Any], notes: list[str]) -> Inputs:
+    columns, image = facts.get("feature columns"), facts.get("image column")
+    source = Embeddings(path, image)
+    if source.columns and columns:
+        source = Embeddings(path, image, columns)
+    elif columns and length > 1 and (source.table or not _count_up(columns)):
+        raise UserError(
+            f"{path.name} has no header, so its features could be in any order. Give a table whose"
+            f" header has the model's columns: {listing(columns)}."
+        )
+    elif source.columns:
+        notes.append("The model's features had no names, so the table's are taken in their order.")
     counts = Counter(source.files)
     for name, vector in source.vectors(counts):
         if counts[name] > 1:
@@ -129,7 +148,12 @@ def _vectors(path: Path, length: int, columns: list[str] | None, notes: list[str
 
 def _about(facts: dict[str, Any], classes: list[str]) -> list[str]:
     notes = [f"The model is {facts['chosen']}."]
-    if (threshold := facts.get("threshold")) is not None:
+    if isinstance(threshold := facts.get("threshold"), list):
+        shares = listing([f"{share:.3g}" for share in threshold])
+        notes.append(
+            f"It names the likeliest class after dividing by its share in training: {shares}."
+        )
+    elif threshold is not None:
         is_chosen = facts["threshold from"] == "validation"
         why = (
             "chosen on validation"
@@ -153,14 +177,14 @@ def _model_in(folder: Path) -> tuple[dict[str, Any], Arrays]:
     return config, weights or {}
 
 
-def _answers(folder: Path, home: Path, images: Path, notes: list[str]) -> Inputs:
+def _answers(folder: Path, home: Path, images: Path, notes: list[str], any_size: bool) -> Inputs:
     """Each file's probabilities under one model, or why it has none. `home` has any encoder."""
     config, weights = _model_in(folder)
     facts = config["easyfirst"]
     if config.get("head") == "of embeddings":
-        inputs = _vectors(images, len(weights["mean"]), facts.get("feature columns"), notes)
+        inputs = _vectors(images, len(weights["mean"]), facts, notes)
     else:
-        inputs = _squares(images, facts, notes)
+        inputs = _squares(images, facts, notes, any_size)
     apply = _head(home, config, weights) if "head" in config else _network(config, weights)
     while batch := list(islice(inputs, BATCH)):
         sound = [each for _, each in batch if not isinstance(each, Exception)]
@@ -169,7 +193,7 @@ def _answers(folder: Path, home: Path, images: Path, notes: list[str]) -> Inputs
             yield file, each if isinstance(each, Exception) else next(found)
 
 
-def predict(out: Path, images: Path) -> Predictions:
+def predict(out: Path, images: Path, any_size: bool = False) -> Predictions:
     """`out` is a study's folder or its model's. `images` is a folder, a zip or one file."""
     finish_publishing(out)
     folder = out / FOLDER if (out / FOLDER).is_dir() else out
@@ -178,7 +202,8 @@ def predict(out: Path, images: Path) -> Predictions:
     notes, rows, skipped, failed = _about(facts, classes), [], [], defaultdict(list)
     # Each fold's model may have a window of its own, so each prepares the images for itself.
     members = [
-        list(_answers(folder / name, folder, images, notes)) for name in config.get("members", [""])
+        list(_answers(folder / name, folder, images, notes, any_size))
+        for name in config.get("members", [""])
     ]
     for answers in zip(*members, strict=True):
         file, found = answers[0][0], [each for _, each in answers]

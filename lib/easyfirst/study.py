@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import warnings
 from collections.abc import Callable, Iterable, Mapping, Sequence
+from dataclasses import asdict, replace
 from functools import cached_property, partial
 from pathlib import Path
 from typing import TYPE_CHECKING, Any, Literal
@@ -12,7 +13,7 @@ import numpy as np
 
 from easyfirst.data.cohort import Cohort
 from easyfirst.data.snapshot import load_snapshot
-from easyfirst.errors import NotTrainedError, notice, suggest
+from easyfirst.errors import NotTrainedError, UserError, notice, suggest
 from easyfirst.evaluation.results import Results
 from easyfirst.files import BUNDLE
 from easyfirst.settings import Network, Settings, Training
@@ -25,10 +26,10 @@ from easyfirst.settings.studyfile import (
 )
 from easyfirst.store.arms import Ledger, Run
 from easyfirst.store.cohorts import CohortRecord, CohortRecords
-from easyfirst.store.earlier import last_ledger, why_it_reads_otherwise
+from easyfirst.store.earlier import Earlier, find_earlier
 from easyfirst.store.format1 import cohorts_for, completed
 from easyfirst.store.job import Job
-from easyfirst.store.keys import arms_key, history_key, score_key
+from easyfirst.store.keys import arm_settings, arms_key, history_key, score_key
 from easyfirst.store.origin import Origin
 from easyfirst.store.outputs import HandOutputs, finish_publishing
 from easyfirst.store.stages import Store
@@ -69,12 +70,22 @@ class Study:
         finish_publishing(self.out)
         job = Job.current(self.out)
         self.fold = chosen_fold(fold, self.settings.folds)
-        self.cohorts = (
-            load_snapshot(job.snapshot, self.settings)
-            if job
-            else cohorts_for(self.settings, self.out)
-        )
+        self._given, self._has_said_why = self.settings, False
+        self.refusal: UserError | None = None
+        try:
+            self.cohorts = (
+                load_snapshot(job.snapshot, self.settings)
+                if job
+                else cohorts_for(self.settings, self.out)
+            )
+        except UserError as error:
+            # What is refused today stops training, and never a stored folder from opening.
+            if job or not (earlier := find_earlier(self.settings, self.out, None)):
+                raise
+            self.settings, self.cohorts, self.refusal = earlier.settings, earlier.cohorts, error
+            self._earlier = earlier
         self.cohort = self.cohorts[self.fold - 1]
+        self.settings = self.settings.for_images(self.cohorts[0].augment)
         self.fingerprint = arms_key(self.cohorts, self.settings)
         self.origin = Origin.of(self.settings, self.cohorts)
         self.work_for(job)
@@ -87,11 +98,11 @@ class Study:
         self._job, home = job, job.outputs if job else self.out
         self._cohorts = CohortRecords(self.store.folder / "cohorts")
         self.ledger = Ledger(home / "store" / "arms" / self.fingerprint, self._complete)
-        self._by_hand = HandOutputs(
-            self.out, self.origin, self.seeds, self.fold, self.ledger.folder.exists()
-        )
+        earlier = None if job else self.earlier
+        had_arms = self.ledger.folder.exists() or bool(earlier and not earlier.reasons)
+        self._by_hand = HandOutputs(self.out, self.origin, self.seeds, self.fold, had_arms)
         on_change = (lambda arm: None) if job else self._by_hand.arm_changed
-        self._roster = Roster(self.store, self.ledger, self._cohorts, job, on_change)
+        self._roster = Roster(self.settings, self.store, self.ledger, self._cohorts, job, on_change)
         self.results = Results(
             self.store,
             self._cohorts,
@@ -105,19 +116,41 @@ class Study:
 
     def _recorded(self) -> list[Run]:
         self._roster.queue.finish()
-        return self.ledger.runs() or self._earlier_runs
+        if self._job:
+            return self.ledger.runs()
+        if self.earlier and not self._has_said_why:
+            self._has_said_why = True
+            if self.refusal:
+                notice(
+                    f"This folder's results are shown, but nothing can be trained. {self.refusal}"
+                )
+            elif self.earlier.reasons:
+                notice(f"{self.earlier.why} Its results are shown until an arm is trained.")
+        return self.stored_runs()
 
     @cached_property
-    def _earlier_runs(self) -> list[Run]:
-        """The results of an earlier release, if it read the same files otherwise."""
-        why = why_it_reads_otherwise(self.out, self.origin, self.cohort)
-        if self._job or not why or not (folder := last_ledger(self.out, self.settings)):
-            return []
-        notice(f"{why} Its results are shown until an arm is trained.")
-        return self.runs_in(folder)
+    def _earlier(self) -> Earlier | None:
+        return find_earlier(self._given, self.out, self.cohorts)
 
-    def runs_in(self, folder: Path) -> list[Run]:
-        return Ledger(folder, self._complete).runs()
+    @property
+    def earlier(self) -> Earlier | None:
+        """What an earlier release stored for this study, until today's has trained an arm."""
+        return None if (self.store.folder / "arms" / self.fingerprint).exists() else self._earlier
+
+    def stored_runs(self) -> list[Run]:
+        """Those in the study's folder, but for any that rest on a key which has since changed."""
+        earlier, now = self.earlier, arm_settings(self.settings)
+        folder = earlier.ledger if earlier else self.store.folder / "arms" / self.fingerprint
+        runs = Ledger(folder, self._complete).runs()
+        if earlier:
+            runs = [replace(run, rests_on=earlier.rests_on(asdict(run))) for run in runs]
+        return [run for run in runs if all(now[key] == was for key, was in run.rests_on.items())]
+
+    def _take_over_earlier_arms(self) -> None:
+        if not self._job and (earlier := self.earlier) and not earlier.reasons:
+            with self.store.lock("earlier"):
+                if self.earlier:
+                    earlier.copy_to(self.ledger.folder)
 
     @property
     def arms_in_use(self) -> list[str]:
@@ -126,7 +159,8 @@ class Study:
 
     @cached_property
     def _cohort_of_task(self) -> dict[str, str]:
-        cohorts = filter(None, [self.cohort, self.subtypes])
+        usual = self.earlier.cohorts[0] if self.earlier else self.cohort
+        cohorts = filter(None, [usual, usual.by_subtype(self.settings.vog.classes)])
         return {cohort.task: self._cohorts.add(cohort, save=False) for cohort in cohorts}
 
     def _complete(self, runs: dict[Path, dict[str, Any]]) -> list[dict[str, Any]]:
@@ -182,10 +216,12 @@ class Study:
 
         Seeds that were trained under another definition of the arm leave the results.
         """
+        if self.refusal:
+            raise self.refusal
         cohort = own_cohort(cohort, self.cohort)
         settings = own_settings(self.settings, cohort, model, training)
         watch = watch or bool(self._job and arm in self._job.watched)
-        keep = keep or arm in self.settings.questioned_arms
+        keep = keep or arm in self.settings.questioned_arms or settings.network.frozen
         defined = Arm(
             arm,
             schedule,
@@ -200,8 +236,7 @@ class Study:
             about,
             controls,
         )
-        if not self.ledger.folder.exists() and self._earlier_runs:
-            self._earlier_runs = []
+        self._take_over_earlier_arms()
         try:
             self._roster.train(defined, self.seeds)
         finally:
@@ -211,6 +246,9 @@ class Study:
         """Take an arm out of the results, for every seed. Its stages stay stored."""
         if arm not in (known := [*(run.arm for run in self._recorded()), *self._roster.arms]):
             raise NotTrainedError(f"There is no arm '{arm}' to forget.{suggest(str(arm), known)}")
+        self._take_over_earlier_arms()
+        if self.earlier:
+            raise UserError(f"'{arm}' is an earlier release's, and leaves once any arm is trained.")
         self._roster.forget(arm)
         self._write_results()
 
@@ -229,10 +267,12 @@ class Study:
     def cohort_behind(self, arm: str, fold: int | None = None) -> Cohort:
         """The cohort that an arm was trained and tested on, with its votes and pixels."""
         fold = fold or self.fold
-        usual, key = self.cohorts[fold - 1], self.results.in_fold(fold).first(arm).cohort
+        usual = (self.earlier.cohorts if self.earlier else self.cohorts)[fold - 1]
+        record = self.results.in_fold(fold).cohort(arm)
         own = self._roster.arms[arm].cohort if arm in self._roster.arms else None
-        for cohort in filter(None, [usual, usual.by_subtype(self.settings.vog.classes), own]):
-            if CohortRecord.of(cohort).key == key:
+        for cohort in filter(None, [own, usual, usual.by_subtype(self.settings.vog.classes)]):
+            found = CohortRecord.of(cohort)
+            if (found.trained_on, found.tested_on) == (record.trained_on, record.tested_on):
                 return cohort
         raise NotTrainedError(f"'{arm}' has a cohort of its own. Call `study.train` in that fold.")
 

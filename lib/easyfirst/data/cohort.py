@@ -10,16 +10,16 @@ import pandas as pd
 from easyfirst.data.images.decode import Preparation
 from easyfirst.data.levels import level_names
 from easyfirst.data.tables.labels import UNDECIDED
-from easyfirst.data.tables.text import natural, plain_form
+from easyfirst.data.tables.text import each, natural, patient_form, plain_form
 from easyfirst.errors import DoesNotApplyError, UserError, listing
 from easyfirst.files import digest
-from easyfirst.settings import Data
+from easyfirst.settings import Data, Network
 
 COLUMNS = ["image", "label", "votes", "agreement", "level", "group", "split", "target", "subtype"]
 COLUMNS += ["difficulty", "direct_level", "reference", "site", "fold"]
 INTERNAL = ("train", "validation", "test")
-
-
+LEAST_COLOUR = 8  # JPEG's rounding leaves a grey pixel's channels closer than this
+MOST_MARKINGS = 0.05  # the share of a grey image that coloured arrows and text may take
 NO_PIXELS = "This needs pixels, and the study has only `data.features`. Add `data.images`."
 
 
@@ -31,6 +31,11 @@ class NoPixels:
 
     __getitem__ = __len__ = __array__ = __truediv__ = mean = astype = reshape = _refuse
     shape = property(_refuse)
+
+
+def patients(table: pd.DataFrame, data: Data) -> pd.Series:
+    """Equal for groups that may be one patient, such as 0007 and 7."""
+    return each(table.group, patient_form) if data.group else table.group
 
 
 @dataclass(eq=False, repr=False)
@@ -63,6 +68,7 @@ class Cohort:
     condition: dict[str, Any] = field(default_factory=dict)  # what `conditions.under` was given
     private: bool = False
     corrections: list[str] = field(default_factory=list)  # how format 2 may have read it otherwise
+    changes: list[str] = field(default_factory=list)  # how format 3 did
 
     def __repr__(self) -> str:
         return f"Cohort({len(self.table)} images, {len(self.classes)} classes)"
@@ -130,7 +136,11 @@ class Cohort:
     @property
     def has_groups(self) -> bool:
         """Whether some group has several images, or a recipe vouches that none could."""
-        return bool(self.data.group and (self.data.recipe or self.table.group.duplicated().any()))
+        return bool(self.data.group and (self.data.recipe or self.patients.duplicated().any()))
+
+    @property
+    def patients(self) -> pd.Series:
+        return patients(self.table, self.data)
 
     @property
     def has_votes(self) -> bool:
@@ -161,6 +171,19 @@ class Cohort:
             "the rows left out": digest(self.left_out),
         }
 
+    def channels_for(self, network: Network) -> int:
+        """Grey is repeated, for a network that is given three means."""
+        return max([self.preparation.channels, *map(np.size, network.normalisation or [])])
+
+    def normalisation(self, network: Network) -> tuple[list[float], list[float]]:
+        """A mean and SD for each channel that the network takes."""
+        if network.normalisation is None:
+            return self.moments
+        mean, sd = (
+            np.full(self.channels_for(network), 1.0) * each for each in network.normalisation
+        )
+        return mean.tolist(), sd.tolist()
+
     @property
     def moments(self) -> tuple[list[float], list[float]]:
         """The training images' mean and SD in each channel, on a scale from 0 to 1."""
@@ -170,6 +193,15 @@ class Cohort:
         shares, values = histogram / histogram.sum(axis=1, keepdims=True), np.arange(256) / 255
         mean = shares @ values
         return mean.tolist(), np.sqrt(np.maximum(shares @ values**2 - mean**2, 1e-6)).tolist()
+
+    @property
+    def augment(self) -> str:
+        """What `augment: auto` means. Grey images have an up and a down, even when saved as RGB."""
+        if self.features is not None:
+            return "histology"  # nothing is augmented
+        rows = self.train.index[:: max(1, len(self.train) // 50)]
+        coloured = [(np.ptp(self.pixels[row], axis=0) > LEAST_COLOUR).mean() for row in rows]
+        return "histology" if np.median(coloured) > MOST_MARKINGS else "radiograph"
 
     def by_subtype(self, keep: list[str] | None = None) -> "Cohort | None":
         """The same images labelled by the classes that `data.normal` merged, if it merged any."""

@@ -7,9 +7,9 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
-from easyfirst.data.cohort import COLUMNS, Cohort, NoPixels
+from easyfirst.data import decisions
+from easyfirst.data.cohort import COLUMNS, Cohort, NoPixels, patients
 from easyfirst.data.corrections import TEST_PIXELS, corrections_to
-from easyfirst.data.doubts import label_copies
 from easyfirst.data.embeddings import Embeddings, Features
 from easyfirst.data.folds import make_folds
 from easyfirst.data.images.decode import Preparation
@@ -32,20 +32,21 @@ from easyfirst.data.tables.names import ANYTHING
 from easyfirst.data.tables.rows import TableRows
 from easyfirst.data.tables.sheet import table_files
 from easyfirst.data.tables.text import each, place, plain_form
-from easyfirst.errors import UserError, no_effect
+from easyfirst.errors import UserError, counted, no_effect
 from easyfirst.settings import Data, Settings
 from easyfirst.settings.schema import SPLIT_AND_FOLDS
 
 
-def load_cohorts(settings: Settings, even: bool = True) -> list[Cohort]:
+def load_cohorts(settings: Settings, even: bool = True, as_stored: bool = False) -> list[Cohort]:
     """One for each fold. They have the same rows, and differ in all that is learnt from data.
 
-    Without `even`, rare subtypes may skew the split, as they did in format 1.
+    Without `even`, rare subtypes may skew the split, as they did in format 1. `as_stored` reads
+    the data as format 3 did, and leaves nothing to decide.
     """
     data = run_recipe(settings.data) if settings.data.recipe else settings.data
     problems: list[str] = []
     source, embeddings = _open_sources(data)
-    rows = TableRows(data, source or embeddings, problems)
+    rows = TableRows(data, source or embeddings, problems, as_stored)
     data, labels = rows.data, settle(rows)
     if embeddings:
         embeddings.refuse_labels(rows.used_columns)
@@ -53,6 +54,12 @@ def load_cohorts(settings: Settings, even: bool = True) -> list[Cohort]:
         raise UserError(f"The recipe or the folders give a split, and {SPLIT_AND_FOLDS}.")
     if labels.table.empty:
         raise UserError(*problems)
+    rows.decisions += [
+        *decisions.no_group(rows, labels),
+        *decisions.masks(data, labels.table.image),
+        *decisions.tables_named_like_splits(data, settings.folds),
+        *settings.network.decisions,
+    ]
     internal = _put_external_last(labels, data, problems)
     table, size = labels.table, settings.model.size
     pixels = load_pixels(table, rows, source, size) if source else None
@@ -63,16 +70,28 @@ def load_cohorts(settings: Settings, even: bool = True) -> list[Cohort]:
     except UserError as error:
         raise UserError(*problems, *error.problems) from None
     table["group"] = table.group.where(table.group != "", table.image)
+    table["patient"] = table.group if as_stored else patients(table, data)
+    if count := table.group.nunique() - table.patient.nunique():
+        rows.corrections.add("groups such as 0007 and 7 now stay in one split")
+        rows.steps.append(
+            f"The names of {counted(count, 'group')} differ from another's only by leading zeros,"
+            " punctuation or an invisible character. Each such pair counts as one patient."
+        )
+    if features:
+        rows.decisions += decisions.label_copies(
+            features.array, embeddings.columns, table.label, data
+        )
     twins = _twins(table, pixels, features)
     splits = _split(table, twins, rows, settings.folds, even)
+    is_whole = pixels and len(pixels.shapes) == len(table)  # else some file was not found
+    if pixels and is_whole and (splits[0] == "train").any():
+        rows.decisions += decisions.faint_images(pixels, data, splits)
     if problems:
         raise UserError(*problems)
     is_evened = bool(even and data.normal and settings.folds == 1) and not splits[0].equals(
         _split(table, twins, rows, 1, even=False)[0]
     )
 
-    if features:
-        labels.notes += label_copies(features.array, embeddings.columns, table.label)
     if pixels and isinstance(data.window, tuple) and not any(pixels.ranges):
         labels.notes.append(no_effect("data.window", "every image is 8-bit"))
     if data.validation != Data.model_fields["validation"].default and "validation" in set(
@@ -81,8 +100,8 @@ def load_cohorts(settings: Settings, even: bool = True) -> list[Cohort]:
         labels.notes.append(no_effect("data.validation", "the table names validation images"))
 
     def inputs(split: pd.Series) -> dict[str, Any]:
-        own, seen = pixels, split.index[split.isin(["train", "validation"])].tolist()
-        if pixels and (how := fitted_to(pixels, seen, bool(data.window))) != pixels.preparation:
+        own = pixels
+        if pixels and (how := fitted_to(pixels, split, bool(data.window))) != pixels.preparation:
             own = load_pixels(table, rows, source, size, how)
             if own is None:
                 raise UserError(*problems)
@@ -117,6 +136,7 @@ def load_cohorts(settings: Settings, even: bool = True) -> list[Cohort]:
             is_evened=is_evened,
             merged=labels.merged,
             steps=rows.steps,
+            changes=sorted(rows.corrections),
             source_size=size_ranges(pixels.shapes[:internal]) if pixels else None,
             fold=number,
             folds=settings.folds,

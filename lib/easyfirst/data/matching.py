@@ -6,6 +6,7 @@ from dataclasses import replace
 import pandas as pd
 
 from easyfirst.data.images.decode import Preparation
+from easyfirst.data.images.limits import NO_WINDOW, WITH_CT
 from easyfirst.data.images.pixels import (
     Pixels,
     prepare,
@@ -69,13 +70,22 @@ def load_pixels(
     lost = table.file.str.startswith("/")
     rows.problems += _unmatched(table[lost], len(table), rows, source)
     files, internal = table.file[~lost].tolist(), int((table.split[~lost] != "external").sum())
-    pixels = prepare(source, files, rows.data, size, internal or None, like) if files else {}
+    own = "radiographs" if rows.as_stored or rows.data.features else WITH_CT
+    pixels = prepare(source, files, rows.data, size, internal or None, like, own) if files else {}
     if isinstance(pixels, Pixels):
         found = dict(zip(files, pixels.hashes, strict=True))
         return replace(pixels, hashes=[found.get(file, file) for file in table.file])
     broken = (
         table.assign(why=table.file.map(pixels)).dropna(subset="why").sort_values(["source", "row"])
     )
+    if len(unwindowed := broken[broken.why == NO_WINDOW]):
+        rows.problems.append(
+            f"{len(unwindowed):,} CT images, such as '{unwindowed.file.iloc[0]}', have no window of"
+            " their own, and their whole range would hide a faint lesion. Set `data.window` in"
+            " Hounsfield units, by adding under `data`: `window: [-160, 240]` for soft tissue, or"
+            " `window: [-1350, 150]` for the lungs."
+        )
+    broken = broken[broken.why != NO_WINDOW]
     # Decoders put counts of bytes in their reasons, which do not make another fault.
     for _, own in broken.groupby(
         each(broken.why, lambda why: re.sub(r"\d+", "", why)[:40]), sort=False

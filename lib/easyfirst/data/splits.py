@@ -25,9 +25,9 @@ def linked(*keys: Sequence[str]) -> np.ndarray:
 
 
 def units_of(table: pd.DataFrame, twins: Sequence[str]) -> pd.Series:
-    """What must stay together: a group, with any other that shares identical pixels with it."""
+    """What must stay together: a patient, with any other who shares identical pixels."""
     # A unit's name comes from its images, never its rows, so reordering the table changes nothing.
-    return pd.Series(table.group.to_numpy()[linked(table.group, twins)], table.index)
+    return pd.Series(table.group.to_numpy()[linked(table.patient, twins)], table.index)
 
 
 def make_split(table: pd.DataFrame, units: pd.Series, data: Data, even: bool) -> pd.Series:
@@ -82,7 +82,8 @@ def _straddlers(rows: pd.DataFrame, key: str, cause: str, external: bool) -> lis
     def what(row: Any) -> str:
         own = sharing(row)
         twins = f"{listing(list(own.image))} have identical pixels or features, and are"
-        who = f"'{row.group}' is" if key == "group" else twins
+        spellings = " or ".join(f"'{name}'" for name in own.group.unique())
+        who = f"{spellings} is" if key == "patient" else twins
         sides = f"in {' and '.join(sorted(set(own.split)))}"
         return f"{who} {'at an external site and an internal one' if external else sides}"
 
@@ -102,7 +103,7 @@ def leaks(table: pd.DataFrame, twins: Sequence[str]) -> list[str]:
         "Is only one split marked?",
     )
     table = table.assign(twin=list(twins))[table.split != ""]
-    causes = {"group": "Was the split made by image?", "twin": "Are some files copies, or blank?"}
+    causes = {"patient": "Was the split made by image?", "twin": "Are some files copies, or blank?"}
     for key, cause in causes.items():
         straddling = table[table.groupby(key).split.transform("nunique") > 1]
         is_external = straddling[key].isin(set(straddling[key][straddling.split == "external"]))

@@ -7,10 +7,17 @@ from easyfirst.data.doubts import doubts
 from easyfirst.data.tables.formats import WORKBOOKS
 from easyfirst.data.tables.sheet import table_files
 from easyfirst.errors import in_a_sentence, listing, no_effect
+from easyfirst.settings import Settings
 
 NEARLY_ONE_CLASS = 0.9
 FEW_IMAGES = 5
 SPLITS = ["train", "validation", "test", "external"]
+AUGMENTATION = {
+    "histology": "colour jitter, flips and quarter turns",
+    "radiograph": "horizontal flips and rotations within 15 degrees",
+    "flips": "flips and quarter turns",
+    "none": "the images are left as they are",
+}
 ONE_LEVEL = (
     "There is no agreement curriculum, as {why}. The notebooks 05_vog_elbow, 08_rivals and"
     " 10_hard_cases need no votes, and run if `notebooks` lists them."
@@ -140,14 +147,26 @@ def meaning(cohort: Cohort) -> list[str]:
     return [*cohort.steps, *said]
 
 
-def in_short(cohort: Cohort) -> str:
+def augmentation(cohort: Cohort, settings: Settings | None) -> str:
+    if settings is None or settings.network.frozen:
+        return ""
+    name = settings.for_images(cohort.augment).training.augment
+    why = f", as the images are {'grey' if name == 'radiograph' else 'in colour'}"
+    why = (
+        f"{why}. Set `training.augment` for another" if settings.training.augment == "auto" else ""
+    )
+    return f"Augmentation: {name} ({AUGMENTATION[name]}){why}."
+
+
+def in_short(cohort: Cohort, settings: Settings | None = None) -> str:
     """What a sweep starts with. `easyfirst check` has the rest."""
     left_out = (f"Left out, {why}: {len(names)}." for why, names in cohort.left_out.items())
     said = [" ".join([headline(cohort), *left_out]), *meaning(cohort), no_curriculum(cohort)]
+    said.append(augmentation(cohort, settings))
     return "\n".join(filter(None, [*said, *(f"Warning: {each}" for each in warnings(cohort))]))
 
 
-def summarise(cohort: Cohort) -> str:
+def summarise(cohort: Cohort, settings: Settings | None = None) -> str:
     how = cohort.preparation
     window = f", window {how.window[0]:g} to {how.window[1]:g}" if how.window else ""
     window += ", each image with its own window" if how.own_windows == "all" else ""
@@ -155,6 +174,7 @@ def summarise(cohort: Cohort) -> str:
     parts = [
         " ".join([headline(cohort), cohort.data.about]).strip(),
         f"Pixels: {how.size} x {how.size}, {colour}{window}." if cohort.pixel_file else "",
+        augmentation(cohort, settings),
         "" if cohort.features is None else f"Features: {cohort.features.shape[1]:,} an image.",
         "" if cohort.votes is None else f"Readers: {listing(list(cohort.votes), 20)}.",
         no_curriculum(cohort),

@@ -7,6 +7,9 @@ cost more than the sums. The tests hold them to its values.
 import numpy as np
 
 CALIBRATION_BINS = 10
+# Of two classes, the least probability that is positive. Of more, what each class's probability is
+# divided by; None for a run that did not record its classes' shares.
+Threshold = float | list[float] | None
 
 
 def scored_classes(labels: np.ndarray, classes: int) -> list[int]:
@@ -79,16 +82,21 @@ def average_precision(labels: np.ndarray, probabilities: np.ndarray) -> float:
     return float(np.mean(values)) if values else np.nan
 
 
-def choose_threshold(labels: np.ndarray, probabilities: np.ndarray) -> float | None:
+def choose_threshold(
+    labels: np.ndarray, probabilities: np.ndarray, shares: list[float] | None = None
+) -> Threshold:
     """Where sensitivity plus specificity is highest, halfway between two neighbouring scores.
 
-    It is 0.5 if these images cannot say, and None for more than two classes.
+    For more than two classes, or if these images cannot say, the classes' `shares` of the loss
+    decide. Else a rare class would never be named.
     """
     if probabilities.shape[-1] > 2:
-        return None
+        return shares and [
+            share or 1.0 for share in shares
+        ]  # one that was never seen gains nothing
     scores, tie = np.unique(probabilities[:, 1].astype(float), return_inverse=True)
     if len(scores) < 2 or len(np.unique(labels)) < 2:
-        return 0.5
+        return shares[1] if shares and all(shares) else 0.5
     negatives, positives = (np.bincount(tie, labels == k).cumsum() for k in (0, 1))
     gain = (negatives * positives[-1] - positives * negatives[-1])[:-1]
     best = np.flatnonzero(gain == gain.max())
@@ -96,10 +104,10 @@ def choose_threshold(labels: np.ndarray, probabilities: np.ndarray) -> float | N
     return float(scores[at : at + 2].mean())
 
 
-def decide(probabilities: np.ndarray, threshold: float | None) -> np.ndarray:
+def decide(probabilities: np.ndarray, threshold: Threshold) -> np.ndarray:
     """The class that a model gives each image."""
-    if threshold is None:
-        return probabilities.argmax(-1)
+    if threshold is None or isinstance(threshold, list):
+        return (probabilities / np.array(threshold or 1)).argmax(-1)
     return (probabilities[..., 1].astype(float) >= threshold).astype(int)
 
 
@@ -122,7 +130,7 @@ def rates(counts: np.ndarray) -> dict[str, np.ndarray]:
 def measure(
     labels: np.ndarray,
     probabilities: np.ndarray,
-    threshold: float | None,
+    threshold: Threshold,
     counts: np.ndarray | None = None,
 ) -> dict[str, float]:
     """Every metric of results.csv, for one model. With many classes, rates are means over them."""

@@ -34,6 +34,7 @@ def evaluate(
     test_labels: np.ndarray,
     strata: Mapping[str, np.ndarray],
     counts: np.ndarray | None = None,
+    shares: list[float] | None = None,
 ) -> Iterator[Value]:
     """Each stratum's metrics at every epoch that a protocol picks."""
     chosen = {
@@ -42,7 +43,7 @@ def evaluate(
     }
     for protocol, epochs in chosen.items():
         for epoch in epochs:
-            threshold = choose_threshold(validation_labels, record.validation[epoch - 1])
+            threshold = choose_threshold(validation_labels, record.validation[epoch - 1], shares)
             for stratum, rows in strata.items():
                 votes = None if counts is None else counts[rows]
                 found = measure(test_labels[rows], record.test[epoch - 1, rows], threshold, votes)

@@ -10,7 +10,7 @@ import numpy as np
 import pandas as pd
 
 from easyfirst.errors import NotTrainedError, UserError, suggest
-from easyfirst.evaluation.metrics import auc, choose_threshold, measure
+from easyfirst.evaluation.metrics import Threshold, auc, choose_threshold, measure
 from easyfirst.evaluation.protocols import Value, evaluate, held_out_epoch, last_best
 from easyfirst.files import frame_csv, read_json, write
 from easyfirst.store.arms import Run
@@ -31,7 +31,7 @@ class Choice(NamedTuple):
     validation_auc: float
     validation: np.ndarray  # (images, classes)
     test: np.ndarray
-    threshold: float | None  # chosen on validation, for two classes
+    threshold: Threshold
 
 
 def arm_list(arms: Iterable[str]) -> list[str]:
@@ -66,7 +66,7 @@ class Results:
         self._choices: dict[tuple[str, str], Choice] = {}
         self.asked: set[str] = set()  # the arms that have been read
         self._runs: dict[int, dict[str, dict[int, Run]]] = {}
-        self._values: dict[tuple[str, ...], list[Value]] = {}
+        self._values: dict[tuple, list[Value]] = {}
 
     def refresh(self) -> None:
         self._runs.clear()
@@ -182,7 +182,10 @@ class Results:
         if self._judged == "last":
             return len(run.keys)
         labels = self._cohorts[run.cohort].validation.target.to_numpy()
-        areas = [_choice(0, record, labels).validation_auc for record in self.records(run)]
+        areas = [
+            _choice(run, at, record, labels).validation_auc
+            for at, record in enumerate(self.records(run), 1)
+        ]
         return last_best(np.array(areas)) + 1
 
     def chosen(self, arm: str, stage: int | None = None) -> dict[int, Choice]:
@@ -194,7 +197,7 @@ class Results:
                 raise UserError(f"'{arm}' has stages 1 to {len(run.keys)}.")
             at = stage or self.judged_stage(run)
             if (key := (run.keys[at - 1] if run.keys else "", run.cohort)) not in self._choices:
-                self._choices[key] = _choice(at, self.records(run)[at - 1], labels)
+                self._choices[key] = _choice(run, at, self.records(run)[at - 1], labels)
             return self._choices[key]
 
         return {seed: choose(run) for seed, run in self.runs(arm).items()}
@@ -234,11 +237,10 @@ class Results:
         external = cohort.external
         levels = {str(level): (test.level == level).to_numpy() for level in sorted(set(test.level))}
         strata = _strata(test, "all", levels)
-        values = list(
-            evaluate(record, labels, test.target.to_numpy(), strata, self.votes(run, test))
-        )
+        votes, shares = self.votes(run, test), run.shares_in(stage)
+        values = list(evaluate(record, labels, test.target.to_numpy(), strata, votes, shares))
         if len(external):
-            choice, found = _choice(stage, record, labels), self.external(run, stage)
+            choice, found = _choice(run, stage, record, labels), self.external(run, stage)
             for stratum, rows in _strata(external, "external", {}).items():
                 targets, votes = external.target.to_numpy()[rows], self.votes(run, external[rows])
                 own = measure(targets, found[rows], choice.threshold, votes)
@@ -246,14 +248,15 @@ class Results:
         return values
 
     def _rows(self, run: Run) -> list[tuple]:
-        if not all((key, run.cohort, run.votes) in self._values for key in run.keys):
-            for stage, (key, record) in enumerate(zip(run.keys, self.records(run), strict=True), 1):
-                if (key, run.cohort, run.votes) not in self._values:
-                    self._values[key, run.cohort, run.votes] = self._evaluate(run, stage, record)
+        keys = [(key, run.cohort, run.votes, bool(run.shares)) for key in run.keys]
+        if not all(key in self._values for key in keys):
+            for stage, (key, record) in enumerate(zip(keys, self.records(run), strict=True), 1):
+                if key not in self._values:
+                    self._values[key] = self._evaluate(run, stage, record)
         return [
             (run.arm, stage, run.seed, *value, run.fold)
-            for stage, key in enumerate(run.keys, 1)
-            for value in self._values[key, run.cohort, run.votes]
+            for stage, key in enumerate(keys, 1)
+            for value in self._values[key]
         ]
 
     def _frame(self, rows: list[tuple]) -> pd.DataFrame:
@@ -276,11 +279,11 @@ class Results:
         write(folder / "results.csv", frame_csv(means[[*COLUMNS, "value", *fold]]))
 
 
-def _choice(stage: int, record: Record, labels: np.ndarray) -> Choice:
+def _choice(run: Run, stage: int, record: Record, labels: np.ndarray) -> Choice:
     epoch = held_out_epoch(labels, record.validation)
     validation, test = record.validation[epoch - 1].copy(), record.test[epoch - 1].copy()
-    area, threshold = float(auc(labels, validation)), choose_threshold(labels, validation)
-    return Choice(stage, epoch, area, validation, test, threshold)
+    threshold = choose_threshold(labels, validation, run.shares_in(stage))
+    return Choice(stage, epoch, float(auc(labels, validation)), validation, test, threshold)
 
 
 def _strata(rows: pd.DataFrame, whole: str, levels: dict[str, np.ndarray]) -> dict[str, np.ndarray]:

@@ -7,6 +7,7 @@ from contextlib import suppress
 from pathlib import Path
 from typing import Annotated, Any, Literal, Self
 
+import numpy as np
 from pydantic import (
     AfterValidator,
     BaseModel,
@@ -213,11 +214,16 @@ class Network(Section):
     pooling: Literal["cls", "mean", "both", "own"] | None = None
     hidden: Annotated[int, Field(ge=0, le=8192)] = 0
 
-    @model_validator(mode="before")
-    @classmethod
-    def _a_source_brings_its_weights(cls, keys: Any) -> Any:
-        has_source = isinstance(keys, dict) and str(keys.get("name")).startswith(SOURCES)
-        return {"pretrained": True} | keys if has_source else keys
+    @model_validator(mode="after")
+    def _follows_from_the_name(self) -> Self:
+        """These stay out of `model_fields_set`, so that another name implies its own."""
+        has_weights = self.name.startswith(SOURCES) or (self.has_tag and self.width == 1)
+        implied = {
+            "pretrained": has_weights,
+            "pooling": "own" if self.name.startswith("transformers:") else None,
+        }
+        self.__dict__.update({key: implied[key] for key in implied.keys() - self.model_fields_set})
+        return self
 
     @model_validator(mode="after")
     def _weights_fit(self) -> Self:
@@ -226,6 +232,9 @@ class Network(Section):
         # Model cards say `num_classes=0` for an encoder, so that much may be copied from them.
         if ours := sorted(key for key in OUR_ARGUMENTS if self.arguments.get(key)):
             raise ValueError(f"`arguments` cannot set {ours[0]}, which the study decides")
+        overlay = self.arguments.get("pretrained_cfg_overlay", {})
+        if not isinstance(overlay, dict):
+            raise ValueError("`pretrained_cfg_overlay` takes keys, such as `mean` and `std`")
         if self.name.startswith("transformers:"):
             if not self.frozen:
                 raise ValueError("a `transformers:` model is only an encoder. Add `frozen: true`")
@@ -235,6 +244,43 @@ class Network(Section):
                     " `width` or file. For weights on disk, name their folder: transformers:FOLDER"
                 )
         return self
+
+    @property
+    def has_tag(self) -> bool:
+        """Whether its name says which of timm's weights it has, as resnet18.a1_in1k does."""
+        return "." in self.name and not self.name.startswith(SOURCES)
+
+    @property
+    def normalisation(self) -> tuple[Any, Any] | None:
+        """The mean and SD for each channel, if `arguments` gives them."""
+        given: Any = self.arguments.get("pretrained_cfg_overlay") or {}
+        return (given["mean"], given["std"]) if {"mean", "std"} <= set(given) else None
+
+    @property
+    def decisions(self) -> list[str]:
+        """What is left open, where a guess could give a wrong result."""
+        if self.has_tag and not self.pretrained and "pretrained" not in self.model_fields_set:
+            return [
+                f"'{self.name}' names pretrained weights, which exist only for `width: 1`. Remove"
+                " `width` from `model` or, for random weights, add `pretrained: false` there."
+            ]
+        overlay: Any = self.arguments.get("pretrained_cfg_overlay", {})
+        given = [np.ravel(overlay[key]) for key in ("mean", "std") if key in overlay]
+        is_sound = all(each.dtype.kind in "if" and len(each) in (1, 3) for each in given)
+        if given and not (len(given) == 2 and is_sound and given[1].min() > 0):
+            return [
+                "`pretrained_cfg_overlay` needs both `mean` and `std`, each with one number or"
+                " three, and SDs above 0."
+            ]
+        is_bare = isinstance(self.pretrained, Path) and not self.name.startswith(SOURCES)
+        if self.frozen and is_bare and not self.has_tag and not self.normalisation:
+            return [
+                "A weights file does not say how its images were normalised, and a frozen encoder"
+                " needs its makers' mean and SD. Add them under `model`, as in `arguments:"
+                " {pretrained_cfg_overlay: {mean: [0.485, 0.456, 0.406], std: [0.229, 0.224,"
+                " 0.225]}}`, which are ImageNet's. Or give `name` the weights' tag."
+            ]
+        return []
 
     @property
     def folder(self) -> Path | None:
@@ -253,7 +299,7 @@ class Training(Section):
     learning_rate: Annotated[float, Field(gt=0)] = 1e-3
     decay: Share = 0.91
     weight_decay: Annotated[float, Field(ge=0)] = 1e-4
-    augment: Literal["histology", "radiograph", "flips", "none"] = "histology"
+    augment: Literal["auto", "histology", "radiograph", "flips", "none"] = "auto"
     precision: Literal["mixed", "full", "bfloat16"] = "mixed"
     optimiser: Literal["adam", "adamw"] = "adam"
     balance: Literal["none", "weights"] = "none"
@@ -380,7 +426,7 @@ class Settings(Section):
         "06_pathologist_kappa",
         "09_verdict",
     ]
-    private: bool = False
+    private: bool = True
     margin: Annotated[float, Field(gt=0, lt=0.5)] = 0.01
     questions: list[Question] | None = None
     conditions: list[Condition] | None = None
@@ -416,6 +462,13 @@ class Settings(Section):
                 raise ValueError(f"`{key}` lists the same one twice")
         return self
 
+    def for_images(self, augment: str) -> Self:
+        """With `augment: auto` spelt out, as the one that suits the study's images."""
+        if self.training.augment != "auto":
+            return self
+        training = self.training.model_copy(update={"augment": augment})
+        return self.model_copy(update={"training": training})
+
     @property
     def questioned_arms(self) -> list[str]:
         return list(dict.fromkeys(name for each in self.questions or [] for name in each.names))
@@ -425,7 +478,7 @@ class Settings(Section):
         """The model that is trained. On `data.features` that is a head and no more."""
         if not self.data.features:
             return self.model
-        return Model(name="data.features", frozen=True, hidden=self.model.hidden)
+        return Model(name="data.features", pretrained=False, frozen=True, hidden=self.model.hidden)
 
     @property
     def teacher(self) -> Network | None:

@@ -17,6 +17,7 @@ from easyfirst.settings.schema import (
     SOURCES,
     Condition,
     Join,
+    Network,
     Question,
     Section,
     Settings,
@@ -103,6 +104,7 @@ def load_settings(
     file: Path, overrides: Sequence[str] = (), find_notebooks: bool = True
 ) -> Settings:
     """The study file with each KEY=VALUE applied."""
+    file = file.absolute()
     tree = _parse(file.read_bytes(), file.name)
     if not isinstance(tree, dict):
         raise UserError(f"{file.name} should hold keys such as `data:` and `seeds:`.")
@@ -169,11 +171,23 @@ def values_of(settings: Settings, keys: Iterable[str]) -> dict[str, Any]:
     }
 
 
+def _inherited(network: Network, new_name: Any) -> dict[str, Any]:
+    """The keys that pass to a changed network. A new name's source or tag decides its weights."""
+    keys = network.model_dump(exclude={"pretrained", "pooling"} - network.model_fields_set)
+    if new_name not in (None, network.name):
+        if str(new_name).startswith(SOURCES) or ("." in str(new_name) and not network.pretrained):
+            keys.pop("pretrained", None)
+        else:
+            keys["pretrained"] = network.pretrained
+        if network.pooling in (None, "own"):
+            keys.pop("pooling", None)
+    return keys
+
+
 def with_candidate(settings: Settings, keys: Mapping[str, Any]) -> Settings:
     """The settings with one entry of `tune` applied."""
     source, tree = f"`tune`, {candidate_name(keys)}", settings.model_dump()
-    if str(keys.get("model.name")).startswith(SOURCES):
-        del tree["model"]["pretrained"]  # its source decides, unless the candidate does
+    tree["model"] = _inherited(settings.model, keys.get("model.name"))
     for key, value in keys.items():
         _set(tree, key, value)
     changed = _validated(tree | {"tune": [], "tuned": None}, None, source)
@@ -189,9 +203,8 @@ def overridden(section: S, name: str, keys: Any, example: str) -> S:
     """A section with some keys changed in a notebook, checked as in a study file."""
     if not isinstance(keys, Mapping | Section | None):
         raise UserError(f"`{name}` takes keys to change, as in {name}={example}, and got {keys!r}.")
-    usual, keys = dict(section), dict(keys or {})
-    if str(keys.get("name")).startswith(SOURCES):
-        usual.pop("pretrained", None)
+    keys = dict(keys or {})
+    usual = _inherited(section, keys.get("name")) if isinstance(section, Network) else dict(section)
     try:
         return type(section).model_validate(usual | keys)
     except ValidationError as error:

@@ -2,7 +2,7 @@
 
 import json
 import re
-from collections.abc import Callable, Iterable, Mapping
+from collections.abc import Callable, Collection, Iterable, Mapping
 from dataclasses import asdict, dataclass, field
 from operator import attrgetter, eq
 from pathlib import Path
@@ -51,6 +51,11 @@ class Run:
     condition: dict[str, Any] = field(default_factory=dict)  # how its cohort was made poorer
     # Format 3 lacks the rest.
     controls: list[str] = field(default_factory=list)  # its own, which a question takes
+    rests_on: dict[str, Any] = field(default_factory=dict)  # its part of `keys.arm_settings`
+    shares: list[list[float]] = field(default_factory=list)  # by stage, each class's of the loss
+
+    def shares_in(self, stage: int) -> list[float] | None:
+        return self.shares[stage - 1] if self.shares else None
 
     def is_like(self, other: "Run") -> bool:
         """Whether two runs could be one arm's, in different folds."""
@@ -64,6 +69,20 @@ class Run:
     def has_the_code_of(self, other: "Run") -> bool:
         parts = attrgetter("cohort", "training", "network", "schedule")
         return parts(self) == parts(other)
+
+
+def keys_behind(
+    orders: Collection[str], scores: Collection[str], task: str, has_own_network: bool
+) -> list[str]:
+    """Which of `keys.arm_settings` a run may rest on. An order of the user's may read any."""
+    bears = {
+        "pacing": set(orders) - {"shuffled", "blend", "by_ease"},
+        "vog.until": set(orders) - {"shuffled", "blend", "paced"},
+        "vog.checkpoints": "vog" in scores,
+        "vog.classes": task != "label",
+        "proxies.teacher": has_own_network or "confidence" in scores,
+    }
+    return [key for key, may in bears.items() if may]
 
 
 def outdated(recorded: list[Run], blank: Run, now: Mapping[int, Run | None]) -> list[Run]:

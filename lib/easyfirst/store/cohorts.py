@@ -28,7 +28,7 @@ class CohortRecord:
     @classmethod
     def of(cls, cohort: Cohort) -> "CohortRecord":
         table, test = cohort.table, cohort.test
-        table = table.assign(row=table.index, group=pd.factorize(table.group)[0])
+        table = table.assign(row=table.index, group=pd.factorize(cohort.patients)[0])
         rows = table[table.split.isin(["validation", "test", "external"])]
         names = ("row", "split", "target", "level", "group", "site")
         return cls(

@@ -13,7 +13,7 @@ from easyfirst.data.loading import load_cohorts
 from easyfirst.errors import UserError
 from easyfirst.files import as_text
 from easyfirst.settings import Settings
-from easyfirst.store.keys import arms_key
+from easyfirst.store.keys import arms_key, earlier_arms_key
 
 KEPT = (
     "This folder's split is kept, though rare subtypes leave its classes uneven between training"
@@ -58,13 +58,13 @@ def settings_as_meant(settings: Settings) -> Settings:
     return settings.model_copy(update={"vog": settings.vog.model_copy(update={"parts": None})})
 
 
-def cohorts_for(settings: Settings, out: Path) -> list[Cohort]:
+def cohorts_for(settings: Settings, out: Path, as_stored: bool = False) -> list[Cohort]:
     """A folder keeps the split that it was trained on, where a new study would get a better one."""
-    cohorts = load_cohorts(settings)
+    cohorts = load_cohorts(settings, as_stored=as_stored)
     if not cohorts[0].is_evened:
         return cohorts
     with suppress(UserError):
-        (skewed,), file = load_cohorts(settings, even=False), out / "split.csv"
+        (skewed,), file = load_cohorts(settings, False, as_stored), out / "split.csv"
         if file.exists():
             held = pd.read_csv(file, dtype=str, keep_default_na=False)
             pairs = zip(map(as_text, skewed.table.image), skewed.table.split, strict=True)
@@ -72,7 +72,12 @@ def cohorts_for(settings: Settings, out: Path) -> list[Cohort]:
                 zip(held.get("image", []), held.get("split", []), strict=False)
             )
         else:  # work by hand writes no split.csv
-            is_held = (out / "store" / "arms" / arms_key([skewed], settings)).exists()
+            now = settings.for_images(skewed.augment)
+            keys = (
+                arms_key([skewed], now),
+                earlier_arms_key([skewed], settings.for_images("histology")),
+            )
+            is_held = any((out / "store" / "arms" / key).exists() for key in keys)
         if is_held:
             skewed.notes.append(KEPT)
             return [skewed]

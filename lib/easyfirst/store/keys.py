@@ -18,6 +18,7 @@ from easyfirst.settings.schema import without_folders
 from easyfirst.store.code import CodeDigest
 
 REVISION = 1  # of the training arithmetic: raise it when a stage would give other numbers
+HEADS_REVISION = 2  # the same for heads alone
 # The text of scoring.py as shipped, whose scores are stored without their code. A test says when
 # it changes. If the scores change with it, change what they are remembered as too.
 SHIPPED_SCORING = "e8e93752ac6be70db6013e716e8438db"
@@ -74,14 +75,50 @@ def is_tuned_on(settings: Settings, cohorts: Sequence[Cohort]) -> bool:
     return tuned.labels == now["labels"] and has_its_pixels
 
 
+def _revisions(network: Network) -> list[Any]:
+    """Changes of arithmetic that leave other networks' keys as they are."""
+    if network.frozen:
+        return [HEADS_REVISION]
+    return ["its own normalisation"] if network.normalisation else []
+
+
 def root_key(cohort: Cohort, settings: Settings, seed: int) -> str:
     """What a first stage's key starts from. Each later one starts from its parent's."""
     model, training = identify(settings.network), _training(settings)
-    return digest(REVISION, cohort.digest, model, training, seed, *cohort.salt)
+    later = [*cohort.salt, *_revisions(settings.network)]
+    return digest(REVISION, cohort.digest, model, training, seed, *later)
+
+
+def _data(cohorts: Sequence[Cohort]) -> tuple[list[str], list[str]]:
+    data = [(each.pixel_digest, each.own_table.to_csv(), each.counts.to_csv()) for each in cohorts]
+    external = [each.external_digest for each in cohorts if each.external_digest]
+    return [part for parts in data for part in parts], external
+
+
+def data_key(cohorts: Sequence[Cohort]) -> str:
+    return digest(_data(cohorts))
 
 
 def arms_key(cohorts: Sequence[Cohort], settings: Settings) -> str:
-    """Names the folder of arms, so that other data or settings start with none."""
+    """Names the folder of arms, by what bears on them all. Other data starts with none."""
+    network = [identify(settings.network, strict=False), *_revisions(settings.network)]
+    return digest(data_key(cohorts), network, _training(settings), settings.options)
+
+
+def arm_settings(settings: Settings) -> dict[str, Any]:
+    """Those that bear on few arms. A run records the ones that it may rest on."""
+    teacher = settings.proxies.teacher
+    return {
+        "pacing": settings.pacing.model_dump(),
+        "vog.until": settings.reorder_until,
+        "vog.checkpoints": settings.checkpoints,
+        "vog.classes": settings.vog.classes,
+        "proxies.teacher": teacher and identify(teacher, strict=False),
+    }
+
+
+def earlier_arms_key(cohorts: Sequence[Cohort], settings: Settings) -> str:
+    """As formats 1 to 3 named that folder."""
     networks = filter(None, [settings.network, settings.proxies.teacher])
     vog = _released_or_set(settings.vog, {"subtype_controls"})
     science = {
@@ -90,13 +127,8 @@ def arms_key(cohorts: Sequence[Cohort], settings: Settings) -> str:
         "pacing": settings.pacing.model_dump(),
         **({"options": settings.options} if settings.options else {}),
     }
-    data = [(each.pixel_digest, each.own_table.to_csv(), each.counts.to_csv()) for each in cohorts]
-    return digest(
-        *(part for parts in data for part in parts),
-        science,
-        [identify(network, strict=False) for network in networks],
-        *(each.external_digest for each in cohorts if each.external_digest),
-    )
+    inside, external = _data(cohorts)
+    return digest(*inside, science, [identify(each, strict=False) for each in networks], *external)
 
 
 def external_key(stage: str, external_digest: str) -> str:

@@ -4,7 +4,7 @@ import json
 from collections.abc import Iterator, Sequence
 from dataclasses import asdict, dataclass, field
 from pathlib import Path
-from typing import Any
+from typing import Any, ClassVar
 
 from easyfirst.data.cohort import Cohort
 from easyfirst.errors import UserError
@@ -16,7 +16,7 @@ from easyfirst.store.format1 import settings_as_meant
 from easyfirst.store.keys import identify
 
 FILE = "store/origin.json"
-READING = 2  # raise it when the same files would give another cohort
+READING = 3  # raise it when the same files would give another cohort
 # These decide how much is run and where, never what a run gives.
 INCIDENTAL = ("name", "seeds", "notebooks", "hardware", "slurm")
 
@@ -53,6 +53,7 @@ class Origin:
     seeds: list[int] = field(default_factory=list)  # those behind the tables and the verdict
     swept: bool = False
     reading: int = 1
+    NEW_HEADS: ClassVar[str] = "the way that heads start"
 
     @classmethod
     def of(cls, settings: Settings, cohorts: Sequence[Cohort]) -> "Origin":
@@ -65,6 +66,7 @@ class Origin:
         each = [cohort.contents() | {"the weights files": digest(files)} for cohort in cohorts]
         contents = {name: digest([own[name] for own in each]) for name in (each[0] if each else [])}
         changed = list(_keys(settings, exclude_defaults=True))
+        changed += {"private"} & settings.model_fields_set - set(changed)  # once false by default
         return cls(_keys(settings), changed, contents, reading=READING)
 
     @classmethod
@@ -98,6 +100,9 @@ class Origin:
             if (was := earlier.settings.get(key)) != (now := self.settings.get(key))
             and (incidental or not _is_incidental(key))
         ]
+        is_heads = self.settings.get("model.frozen") or self.settings.get("data.features")
+        if is_heads and earlier.reading < 3:
+            found.append(self.NEW_HEADS)
         shared = [name for name in self.contents if name in earlier.contents]
         # These two settings change the hashes of files that have not changed.
         if earlier.settings.get("folds", 1) != self.settings.get("folds", 1):

@@ -12,7 +12,7 @@ from filelock import BaseFileLock
 
 from easyfirst.errors import listing, notice, uninterrupted
 from easyfirst.files import read_json, write
-from easyfirst.store.origin import Origin
+from easyfirst.store.origin import READING, Origin
 from easyfirst.store.stages import Store
 
 VERDICT: tuple[str, ...] = ("verdict.csv", "verdict.txt", "comparisons.csv", "predictions.csv.gz")
@@ -178,11 +178,9 @@ class HandOutputs:
         with self._lock:
             held = self._held()
             changes = self._origin.changes_since(held) if held else []
-            if (
-                held
-                and changes
-                and (held.swept or (len(held.seeds) > len(self._seeds) and not whole))
-            ):
+            is_fuller = held and len(held.seeds) > len(self._seeds) and not whole
+            # A new default must not clear what an earlier release wrote.
+            if held and changes and (held.swept or is_fuller or held.reading < READING):
                 return self._aside(f"another run's outputs (changed: {listing(changes, 3)})")
             if held is None or changes:
                 _clear(self._out, output_files(self._out))

@@ -9,28 +9,18 @@ from easyfirst.conditions import refuse_impossible
 from easyfirst.data.cohort import Cohort
 from easyfirst.errors import UserError, no_effect
 from easyfirst.settings import Settings
-from easyfirst.settings.schema import SOURCES
 from easyfirst.store.format1 import cohorts_for
 from easyfirst.training.devices import usable_gpus
 
 RANDOM_ENCODER = (
     "Warning: the frozen encoder has random weights. Set `model.pretrained` unless you mean that."
 )
-BARE_WEIGHTS = (
-    "Warning: a weights file does not say how its images were normalised, so the architecture's"
-    " usual mean and SD are used. If its makers give others, set `model.arguments:"
-    " {pretrained_cfg_overlay: {mean: [...], std: [...]}}`."
-)
 
 
 def _about_the_encoder(settings: Settings) -> list[str]:
     model = settings.model
-    if not model.frozen or settings.data.features:
-        return []
-    if not model.pretrained:
-        return [RANDOM_ENCODER]
-    is_bare = isinstance(model.pretrained, Path) and not model.name.startswith(SOURCES)
-    return [BARE_WEIGHTS] if is_bare and "pretrained_cfg_overlay" not in model.arguments else []
+    is_random = model.frozen and not model.pretrained and not settings.data.features
+    return [RANDOM_ENCODER] if is_random else []
 
 
 def _idle_for_the_model(settings: Settings) -> dict[str, str]:
@@ -93,6 +83,8 @@ def idle_keys(
             reasons |= dict.fromkeys(for_gpus, "this run uses no NVIDIA GPU")
     reasons |= _idle_for_the_model(settings)
     given = settings.model_dump(exclude_defaults=True)
+    if settings.training.augment in (cohort.augment, "histology"):  # as a settings.yaml spells it
+        reasons.pop("training.augment", None)
 
     def is_given(section: str, key: str = "") -> bool:
         return section in given and (not key or key in given[section])

@@ -74,12 +74,14 @@ def _above_chance(study: Study, arm: str) -> tuple[bool | None, bool]:
 
 
 def _for_timm(cohort: Cohort, run: Run, facts: dict[str, str]) -> dict[str, Any]:
-    how, (mean, sd) = cohort.preparation, cohort.moments
+    how, arguments = cohort.preparation, json.loads(facts["arguments"])
+    mean, sd = json.loads(facts.get("mean and SD", "null")) or cohort.moments
+    arguments.pop("pretrained_cfg_overlay", None)  # timm takes these from `pretrained_cfg`
     return {
         "architecture": facts.get("architecture") or run.network["name"].partition(".")[0],
-        "model_args": json.loads(facts["arguments"]),
+        "model_args": arguments,
         "pretrained_cfg": {
-            "input_size": [how.channels, how.size, how.size],
+            "input_size": [len(mean), how.size, how.size],
             "mean": mean,
             "std": sd,
             "interpolation": "bilinear",
@@ -96,7 +98,8 @@ def _copy_encoder(study: Study, run: Run, facts: dict[str, str], folder: Path) -
     if not read_json(source / "config.json") or load_weights(source / "model.safetensors") is None:
         # The cache was emptied, or is another node's.
         usual = study.settings.model
-        cached_encoder(usual if encoder_folder(identify(usual)) == source else Model(**run.network))
+        own = Model.model_validate({"pooling": None} | run.network)
+        cached_encoder(usual if encoder_folder(identify(usual)) == source else own)
     (folder / ENCODER).mkdir(parents=True, exist_ok=True)
     for name in ("config.json", "model.safetensors"):
         shutil.copyfile(source / name, folder / ENCODER / name)
@@ -162,6 +165,7 @@ def _save_member(study: Study, member: Member, folder: Path, home: Path) -> dict
             "simulated": cohort.data.simulated,
             "threshold": choice.threshold,
             "threshold from": "validation" if len(cohort.validation) else "default",
+            "image column": cohort.data.image if cohort.feature_names else None,
             "feature columns": cohort.feature_names,
         },
     }
@@ -183,7 +187,7 @@ def _save(study: Study, members: list[Member], folder: Path, above_chance: bool 
         ]
         facts = config["easyfirst"] | {
             "chosen": f"{arm}: the mean of its {len(members)} folds' models",
-            "threshold": float(np.mean(thresholds)) if thresholds else None,
+            "threshold": np.mean(np.array(thresholds), axis=0).tolist() if thresholds else None,
         }
         shared = {
             key: config[key] for key in ("head", "num_classes", "label_names") if key in config

@@ -58,7 +58,7 @@ def _prepare(study: Study, trains_here: bool, with_teacher: bool, names_device: 
         if settings.training.precision == "bfloat16" and (slow := bfloat16_warning(device)):
             notice(slow)
     # A study whose every run is stored must open where its weights cannot be had.
-    runs = study.runs_in(study.store.folder / "arms" / study.fingerprint)
+    runs = [] if study.earlier and study.earlier.reasons else study.stored_runs()
     for key, network in networks(settings, with_teacher).items():
         own = [run for run in runs if run.network == identify(network)]
         is_planned = own and len({run.seed for run in own}) >= min(
@@ -66,7 +66,7 @@ def _prepare(study: Study, trains_here: bool, with_teacher: bool, names_device: 
         )
         if is_planned and all(study.store.predictions(k).exists() for r in own for k in r.keys):
             continue
-        check_model(key, network, cohort.preparation.channels, len(cohort.classes))
+        check_model(key, network, cohort.channels_for(network), len(cohort.classes))
         if network.frozen and trains_here:
             # Folds share their pixels, unless each has a window of its own.
             for each in {features_file(own, network): own for own in study.cohorts}.values():

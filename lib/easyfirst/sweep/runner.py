@@ -20,7 +20,6 @@ from easyfirst.files import csv_text, frame_csv, read_json, write
 from easyfirst.progress import Progress
 from easyfirst.settings.studyfile import settings_text
 from easyfirst.store.arms import Ledger
-from easyfirst.store.earlier import why_it_reads_otherwise
 from easyfirst.store.keys import is_tuned_on
 from easyfirst.store.origin import Origin
 from easyfirst.store.outputs import finish_publishing, publish
@@ -83,9 +82,8 @@ class Sweep:
                 announce(
                     f"This run will replace the folder's results. Changed: {listing(changes, 20)}"
                 )
-            why = why_it_reads_otherwise(study.out, study.origin, study.cohort)
-            if why and not study.ledger.runs():
-                announce(why)
+            if study.earlier and study.earlier.reasons:
+                announce(study.earlier.why)
             notebooks = workspace.prepare("batch")
             self._reset(notebooks, again or damaged)
             preflight(notebooks, study.settings, trains_here=not slurm)

@@ -122,7 +122,8 @@ def tune(study: Study, workers: int | None, slurm: bool = False) -> str:
         areas = pd.DataFrame({name: _by_seed(own) for name, (own, _) in swept.items()})
         shutil.rmtree(folder)
         best = str(areas.mean().idxmax())
-        winner, usual = candidates[best], values_of(settings, given[best])
+        winner = candidates[best].for_images(study.cohorts[0].augment)
+        usual = values_of(settings, given[best])
         # tuned.yaml replaces the study file, so the others also name what only the winner changed.
         areas = areas.rename(columns=lambda name: candidate_name(usual | given[name]))
         areas = areas.loc[:, ~areas.columns.duplicated()]

@@ -107,7 +107,10 @@ def own_settings(
     if isinstance(model, Mapping) and type(model.get("width")) is int:
         network = network.model_copy(update={"width": model["width"]})  # format 1 keyed it so
     own = overridden(settings.training, "training", training, example='{"epochs": 30}')
-    return settings.model_copy(update={"model": network, "training": own})
+    if model and network.decisions and not settings.data.features:
+        raise UserError(*network.decisions)
+    settings = settings.model_copy(update={"model": network, "training": own})
+    return settings.for_images(cohort.augment) if own.augment == "auto" else settings
 
 
 def own_cohort(given: Cohort | None, usual: Cohort) -> Cohort:

@@ -12,7 +12,7 @@ from easyfirst.stage import Plan, batches
 from easyfirst.store.keys import history_key, order_key, root_key
 from easyfirst.store.stages import Record, Store
 from easyfirst.training.arm import Arm
-from easyfirst.training.loop import FOR_ORDER, Fitted, Request, chance
+from easyfirst.training.loop import FOR_ORDER, Fitted, Request, chance, class_shares
 
 Epochs = Sequence[int] | None  # None stands for the held-out one
 
@@ -32,6 +32,10 @@ class Chain:
         self.steps = [
             len(plan.order) * len(batches(plan.order.shape[1], self.training.batch_size))
             for plan in plans
+        ]
+        self.shares = [
+            class_shares(plan, stage, self.training).round(6).tolist()
+            for plan, stage in zip(plans, self.stages, strict=True)
         ]
         so_far = [
             np.unique(np.concatenate([p.rows for p in plans[: at + 1]])) for at in range(len(plans))

@@ -35,7 +35,9 @@ def _transformers() -> Any:
     return transformers
 
 
-def _from_transformers(network: Model) -> tuple[nn.Module, dict[str, Any], Any, Any]:
+def _from_transformers(network: Model) -> tuple[nn.Module, dict[str, Any], dict[str, Any]]:
+    """The model, its config, and how images go in and come out."""
+    has_pooler = True
     library, place = _transformers(), network.name.partition(":")[2]
     place, _, revision = (place, "", "") if network.folder else place.partition("@")
     options = {"trust_remote_code": False, "revision": revision or "main"}
@@ -55,15 +57,17 @@ def _from_transformers(network: Model) -> tuple[nn.Module, dict[str, Any], Any, 
             body, report = library.AutoModel.from_pretrained(
                 place, config=config, dtype=torch.float32, output_loading_info=True, **options
             )
-            empty = sorted(report["missing_keys"])
-            if network.pooling != "own":  # a pooler is often not shipped
-                empty = [name for name in empty if "pooler." not in name]
+            empty = sorted(name for name in report["missing_keys"] if "pooler." not in name)
+            has_pooler = len(empty) == len(report["missing_keys"])  # it is often not shipped
             refuse_unloaded(network.name, empty, len(body.state_dict()), [])
     described = json.loads(config.to_json_string(use_diff=False))
     described.pop("_name_or_path", None)
-    if not getattr(processor, "do_normalize", True):
-        return body, described, [0] * 3, [1] * 3
-    return body, described, processor.image_mean, processor.image_std
+    facts: dict[str, Any] = {"mean": [0] * 3, "std": [1] * 3}
+    if getattr(processor, "do_normalize", True):
+        facts = {"mean": processor.image_mean, "std": processor.image_std}
+    if network.pooling == "own" and not has_pooler:
+        facts["pooling"] = None
+    return body, described, facts
 
 
 class Encoder(nn.Module):
@@ -80,16 +84,20 @@ class Encoder(nn.Module):
         with torch.random.fork_rng(devices=[]):
             torch.manual_seed(0)  # for weights that are not pretrained
             if library == "transformers":
-                body, config, mean, sd = _from_transformers(network)
+                body, config, own = _from_transformers(network)
             else:
                 body, (architecture, arguments) = build(network, 3, 0), blueprint(network, 3, 0)
-                mean, sd = (timm.data.resolve_model_data_config(body)[k] for k in ("mean", "std"))
+                own = {k: timm.data.resolve_model_data_config(body)[k] for k in ("mean", "std")}
                 config = {"architecture": architecture, "model_args": arguments}
-        facts = {"library": library, "mean": mean, "std": sd, "pooling": network.pooling}
+        facts = {"library": library, "pooling": network.pooling} | own
         facts |= {"version": version(library), "weights": weights_hash(network, body)}
         encoder = cls(body, config | {"easyfirst": facts})
         with explained(network), torch.no_grad():
-            encoder(torch.zeros(1, 3, network.size, network.size))
+            blank = torch.zeros(1, 3, network.size, network.size)
+            asks_for_a_pooler = library == "transformers" and facts["pooling"] == "own"
+            if asks_for_a_pooler and encoder._outputs(blank).get("pooler_output") is None:
+                facts["pooling"] = None
+            encoder(blank)
         return encoder
 
     def save(self, folder: Path) -> None:
@@ -145,9 +153,7 @@ class Encoder(nn.Module):
                 found if found.ndim == 2 else found[:, 0] if found.ndim == 3 else found.mean((2, 3))
             )
         if pooling == "own":
-            if (pooled := self._outputs(images).get("pooler_output")) is None:
-                raise ModelError("This encoder pools nothing itself. Leave `model.pooling` out.")
-            return pooled.flatten(1)
+            return self._outputs(images).pooler_output.flatten(1)
         tokens, prefix = self._tokens(images)
         pooling = pooling or ("cls" if prefix else "mean")
         if tokens.ndim != 3 or (pooling != "mean" and not prefix):

@@ -71,6 +71,7 @@ def _encode(pixels: np.ndarray, settings: Settings) -> tuple[np.ndarray, dict[st
     facts = {"encoded on": device_name(device), "weights": encoder.facts["weights"]}
     mean, sd = (", ".join(f"{each:.4g}" for each in encoder.facts[key]) for key in ("mean", "std"))
     facts["normalisation"] = f"means {mean} and SDs {sd}"
+    facts["pooling"] = encoder.facts["pooling"] or ""
     facts[encoder.facts["library"]] = encoder.facts["version"]
     names = [bytes.fromhex(square_hash(square.tobytes())) for square in pixels]
     wanted, known = {name: row for row, name in enumerate(names)}, dict[bytes, np.ndarray]()

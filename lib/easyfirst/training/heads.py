@@ -21,7 +21,7 @@ from easyfirst.store.arrays import Arrays, load_weights
 from easyfirst.store.keys import identify
 from easyfirst.training.features import encoder_folder, features_of
 from easyfirst.training.head_steps import ROWS_AT_ONCE, Steps, as_layers, layers_of, probabilities
-from easyfirst.training.loop import FOR_MODEL, FOR_NOISE, Advance, Request
+from easyfirst.training.loop import FOR_MODEL, FOR_NOISE, Advance, Request, class_shares
 
 if TYPE_CHECKING:
     import torch
@@ -70,7 +70,11 @@ class HeadTrainer:
             return np.concatenate([array.ravel() for layer in layers for array in layer])
         rng = request.rng(FOR_MODEL, self.cohort)
         drawn = [rng.uniform(-1, 1, rows * (n + 1)) / n**0.5 for rows, n in self._shapes]
-        return np.concatenate(drawn).astype(np.float32)  # as torch starts a linear layer
+        flat = np.concatenate(drawn).astype(np.float32)  # as torch starts a linear layer
+        # Adam moves a bias by about its rate a step, too slowly to learn that a class is rare.
+        logs = np.log(class_shares(request.plan, request.stage, self.training).clip(1e-3))
+        flat[-len(logs) :] = logs - logs.mean()
+        return flat
 
     def snapshot(self, member: int) -> Arrays:
         arrays = {"mean": self._data.mean, "sd": self._data.sd}

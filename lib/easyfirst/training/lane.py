@@ -36,7 +36,7 @@ class Lane:
         if parent:
             weights = load_file(parent)
         else:
-            weights = build(network, cohort.preparation.channels, len(cohort.classes)).state_dict()
+            weights = build(network, cohort.channels_for(network), len(cohort.classes)).state_dict()
         self.model.load_state_dict(weights)
         self.step.restart(Hooks(stage, self.step.device) if stage.loss or stage.augment else None)
         # The steps that batch norm's statistics have seen.

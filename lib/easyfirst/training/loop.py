@@ -43,6 +43,16 @@ def chance(seed: int, place: int, purpose: int, cohort: Cohort) -> np.random.Gen
     return np.random.default_rng([seed, place, purpose, *cohort.salt])
 
 
+def class_shares(plan: Plan, stage: Stage, training: Training) -> np.ndarray:
+    """Each class's share of the weight in a stage's loss, toward which its probabilities lean."""
+    if stage.adaptive:  # its order is not known yet
+        totals = plan.targets.sum(axis=0, dtype=float)
+        totals = np.sign(totals) if training.balance == "weights" else totals
+    else:
+        totals = np.bincount(plan.order.ravel(), minlength=len(plan.rows)) @ plan.targets
+    return totals / max(totals.sum(), 1e-30)
+
+
 class Fitted(NamedTuple):
     record: Record
     weights: dict[int, Arrays]  # by epoch

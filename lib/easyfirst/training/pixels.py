@@ -44,7 +44,8 @@ class Trainer:
         torch.set_num_threads(settings.hardware.threads)
         # A stage that is trained again, for its weights or its history, must give the same model.
         torch.backends.cudnn.benchmark, torch.backends.cudnn.deterministic = False, True
-        shape = (cohort.preparation.channels, len(cohort.classes))
+        self._normalisation = cohort.normalisation(network)
+        shape = (cohort.channels_for(network), len(cohort.classes))
         model, (architecture, arguments) = build(network, *shape), blueprint(network, *shape)
         self.facts = {
             "device": device_name(self.device),
@@ -52,6 +53,7 @@ class Trainer:
             "timm": timm.__version__,
             "architecture": architecture,
             "arguments": json.dumps(arguments),
+            "mean and SD": json.dumps(self._normalisation),
             "weights": weights_hash(network, model),
         }
         self._resident = None
@@ -75,7 +77,7 @@ class Trainer:
         if self.device.type == "cpu":
             model = tune_for_cpu(model)
         mean, sd = (
-            torch.tensor(each, device=self.device).view(-1, 1, 1) for each in self.cohort.moments
+            torch.tensor(each, device=self.device).view(-1, 1, 1) for each in self._normalisation
         )
         return Lane(Step(model, mean, sd, self.training, self._graphs))
 

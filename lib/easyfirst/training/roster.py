@@ -11,12 +11,13 @@ from typing import TYPE_CHECKING
 from easyfirst.errors import NotTrainedError, suggest, uninterrupted
 from easyfirst.files import digest
 from easyfirst.progress import Progress
+from easyfirst.settings import Settings
 from easyfirst.stage import Stage
-from easyfirst.store.arms import BY_HAND, Ledger, Run, outdated
+from easyfirst.store.arms import BY_HAND, Ledger, Run, keys_behind, outdated
 from easyfirst.store.code import CodeDigest
 from easyfirst.store.cohorts import CohortRecords
 from easyfirst.store.job import Job
-from easyfirst.store.keys import identify, root_key
+from easyfirst.store.keys import arm_settings, identify, root_key
 from easyfirst.store.stages import Store
 from easyfirst.training.arm import Arm
 from easyfirst.training.chain import Chain
@@ -37,13 +38,14 @@ class Roster:
 
     def __init__(
         self,
+        settings: Settings,
         store: Store,
         ledger: Ledger,
         cohorts: CohortRecords,
         job: Job | None,
         on_change: Callable[[str], None],
     ) -> None:
-        self._store, self._ledger, self._cohorts = store, ledger, cohorts
+        self._settings, self._store, self._ledger, self._cohorts = settings, store, ledger, cohorts
         self._kind = job.kind if job else None
         self._notebook = job.notebook if job else BY_HAND
         self._on_change, self._may_train = on_change, self._kind != "plan"
@@ -161,8 +163,16 @@ class Roster:
         run = replace(blank, seed=seed, kept=kept, outline=outline)
         run = replace(run, seen=chain.seen, relabelled=chain.relabelled, scores=chain.scores)
         run.extras = sorted({name for stage in chain.stages for name in stage.extras})
+        orders = [
+            getattr(each.order, "__qualname__", "").partition(".")[0] for each in chain.stages
+        ]
+        is_other = run.network != identify(self._settings.network, strict=False)
+        values = arm_settings(self._settings)
+        run.rests_on = {k: values[k] for k in keys_behind(orders, run.scores, run.task, is_other)}
         run.shuffled = not (chain.relabelled or run.extras)
-        return replace(run, keys=chain.keys, images=chain.images, steps=chain.steps)
+        return replace(
+            run, keys=chain.keys, images=chain.images, steps=chain.steps, shares=chain.shares
+        )
 
     def _planned(self, arm: Arm, blank: Run, seed: int) -> Run:
         try:

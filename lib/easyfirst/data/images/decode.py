@@ -30,7 +30,9 @@ class Preparation:
     channels: int
     window: tuple[float, float] | None  # the values that become 0 and 255 in deep images
     has_8_bit: bool | None = None  # whether any of the study's own images was; format 1 is silent
-    own_windows: str = "none"  # which deep images have a window each: none, radiographs or all
+    own_windows: str = (
+        "none"  # which have a window each: none, radiographs, "radiographs and CT" or all
+    )
 
 
 def decode(content: bytes, own_windows: str = "none") -> np.ndarray:

@@ -13,7 +13,7 @@ from pydicom.pixels import (
     get_decoder,
 )
 
-from easyfirst.data.images.limits import NotAnImageError, check_size
+from easyfirst.data.images.limits import NO_WINDOW, WITH_CT, NotAnImageError, check_size
 
 RADIOGRAPHS = ("CR", "DX", "MG", "RF", "XA", "RG", "IO", "PX")
 # Pydicom counts Pillow and GDCM as JPEG decoders, though neither reads 12 bits.
@@ -128,9 +128,13 @@ def read_dicom(file: Dataset, own_windows: str) -> np.ndarray:
         file.PhotometricInterpretation == "MONOCHROME1"
         or file.get("PresentationLUTShape") == "INVERSE"
     )
-    is_radiograph = file.get("Modality") in RADIOGRAPHS
-    is_own = own_windows == "all" or (own_windows == "radiographs" and is_radiograph)
-    if is_own and (shown := _own_window(file, values)) is not None:
+    is_ct = own_windows == WITH_CT and file.get("Modality") == "CT"
+    is_radiograph = own_windows != "none" and file.get("Modality") in RADIOGRAPHS
+    shown = _own_window(file, values) if own_windows == "all" or is_ct or is_radiograph else None
+    # Air to metal spans 4,000 units, and a lesion may differ from its organ by ten.
+    if is_ct and shown is None and file.BitsStored > 8:
+        raise ValueError(NO_WINDOW)
+    if shown is not None:
         shown = 1 - shown if is_inverted else shown
         return np.rint(255 * np.where(padding, 0, shown).clip(0, 1)).astype(np.uint8)
     if is_inverted:

@@ -2,6 +2,8 @@
 
 MAX_PIXELS = 80_000_000
 TOO_LARGE = f"it is over the limit of {MAX_PIXELS // 10**6} megapixels. Cut it into tiles"
+NO_WINDOW = "it is CT with no window of its own"
+WITH_CT = "radiographs and CT"  # the images that are given their own windows by default
 
 
 class NotAnImageError(ValueError):

@@ -9,10 +9,11 @@ from pathlib import Path
 from typing import Any, TypeVar
 
 import numpy as np
+import pandas as pd
 from filelock import FileLock
 
 from easyfirst.data.images.decode import Preparation, decode, fit
-from easyfirst.data.images.limits import NotAnImageError
+from easyfirst.data.images.limits import WITH_CT, NotAnImageError
 from easyfirst.data.images.source import ImageSource
 from easyfirst.files import cache_folder, digest, read_json, replacing, write
 from easyfirst.settings import Data
@@ -91,13 +92,14 @@ def prepare(
     size: int,
     internal: int | None = None,
     like: Preparation | None = None,
+    by_default: str = WITH_CT,
 ) -> Pixels | dict[str, str]:
     """The files' pixels or, if any is unreadable, the reason for each that is.
 
     Only the first `internal` files have a say in the channels and the window, unless those are
     given in `like`.
     """
-    own = "all" if data.window == "file" else "none" if data.window else "radiographs"
+    own = "all" if data.window == "file" else "none" if data.window else by_default
     shared = data.window if isinstance(data.window, tuple) else None
     given = like and asdict(like)
     key = digest(REVISION, source.stamps(files), size, data.crop, shared, own, internal, given)
@@ -168,8 +170,9 @@ def size_ranges(shapes: Sequence[Sequence[int]]) -> list[list[int]]:
     return [[min(sides), max(sides)] for sides in list(zip(*shapes, strict=True))[:2]]
 
 
-def fitted_to(pixels: Pixels, rows: Sequence[int], keep_window: bool) -> Preparation:
-    """The channels and the window that these rows alone call for."""
+def fitted_to(pixels: Pixels, split: pd.Series, keep_window: bool) -> Preparation:
+    """The channels and the window that the training and validation rows alone call for."""
+    rows = split.index[split.isin(["train", "validation"])].tolist()
     how = replace(pixels.preparation, channels=max(pixels.shapes[row][2] for row in rows))
     window = widest(pixels.ranges[row] for row in rows)
     return how if keep_window or not window else replace(how, window=window)

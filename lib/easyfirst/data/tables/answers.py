@@ -2,16 +2,19 @@
 
 import re
 from collections import Counter
+from collections.abc import Collection
 from difflib import SequenceMatcher
 
 import pandas as pd
 
 from easyfirst.data.tables import label_studio
+from easyfirst.data.tables.rows import IF_UNSURE, LIKELY_BLANKS, TableRows, how_to_blank
 from easyfirst.data.tables.text import each, natural, plain_form, tidy
 from easyfirst.errors import CONVERT, UserError, listing, suggest
 from easyfirst.settings import Data
 
 JOINERS = "|;,+/"
+IF_A_CLASS = "If it is a class, list every class in `data.classes`."
 
 
 def against(finding: str) -> str:
@@ -60,7 +63,8 @@ class Answers:
         strongest = strength.groupby([answers.file, answers.reader]).transform("max")
         return answers[strength == strongest]
 
-    def review(self, problems: list[str], notes: list[str]) -> None:
+    def review(self, table: TableRows) -> None:
+        problems, notes = table.problems, table.notes
         if unused := [old for old in self._data.rename if plain_form(old) not in self._renamed]:
             notes.append(f"`data.rename` has {listing(unused)}, which is no answer in the table.")
         if not (finding := self._data.finding):
@@ -77,11 +81,15 @@ class Answers:
         if plain not in self.seen:
             hint = suggest(finding, known)
             problems.append(f"`data.finding`: '{finding}' is not among {listing(known, 20)}.{hint}")
-        elif near := [text for text in known if is_misspelling(plain_form(text), plain)]:
-            notes.append(
-                f"'{near[0]}' counts as {against(finding)}. If it is a misspelling, merge it:"
-                f" `data.rename: {{{near[0]}: {finding}}}`."
-            )
+        undeclared = LIKELY_BLANKS - {plain, *map(plain_form, self._data.abstain)}
+        for text in known:
+            cause = f"'{text}' would count as {against(finding)}."
+            as_it_is = f'If it does mean that, add `rename: {{"{text}": {against(finding)}}}`.'
+            if plain_form(text) in undeclared:
+                cure = f"{how_to_blank(text, self._data)} {IF_UNSURE}"
+                table.decisions.append(f"{cause} {cure} {as_it_is}")
+            elif is_misspelling(plain_form(text), plain) and plain in self.seen:
+                table.decisions.append(f"{cause} {_merge(text, finding)} {as_it_is}")
 
     @property
     def steps(self) -> list[str]:
@@ -111,24 +119,34 @@ def is_misspelling(one: str, other: str) -> bool:
     return letters.total() <= 1 and SequenceMatcher(None, short, long).ratio() > 0.8
 
 
-def doubtful(totals: pd.Series, spelling: dict[str, str], is_rare: pd.Series) -> list[str]:
-    """Warnings of answers that look joined or misspelt. `totals` counts each one's votes."""
-    found = []
+def _merge(rare: str, usual: str) -> str:
+    return f"If it is a misspelling, add `rename: {{{rare}: {usual}}}` under `data`."
+
+
+def joined(classes: Collection[str], spelling: dict[str, str]) -> list[str]:
+    """What to decide, if some of these classes look like several answers in one cell."""
     for mark in JOINERS:
-        parts = {answer: [part.strip() for part in answer.split(mark)] for answer in totals.index}
         test = any if mark in "|;" else all
-        joined = [a for a, own in parts.items() if own[1:] and test(p in totals for p in own)]
-        if joined:
+        for answer in (answer for answer in classes if mark in answer):
+            if test(part.strip() in spelling for part in answer.split(mark)):
+                return [
+                    f"'{spelling[answer]}' looks like several answers in one cell. To ask about one"
+                    f' of them, set `data.finding` and `data.separator: "{mark}"`. {IF_A_CLASS}'
+                ]
+    return []
+
+
+def misspelt(
+    rare: Collection[str], usual: Collection[str], spelling: dict[str, str], sides: dict[str, str]
+) -> list[str]:
+    """What to decide for each rare answer that is near a usual one, and would count against it."""
+    found = []
+    for answer in rare:
+        near = next((own for own in usual if is_misspelling(answer, own)), None)
+        if near and sides.get(answer, answer) != sides.get(near, near):
+            ours, theirs = spelling[answer], spelling[near]
             found.append(
-                f"'{spelling[joined[0]]}' looks like several answers in one cell. To ask about"
-                f' one of them, set `data.finding` and `data.separator: "{mark}"`.'
-            )
-    for answer in totals.index[is_rare]:
-        near = [own for own in totals.index[~is_rare] if is_misspelling(answer, own)]
-        if near:
-            rare, usual = spelling[answer], spelling[near[0]]
-            found.append(
-                f"'{rare}' looks like a misspelling of '{usual}'. If it is, merge them:"
-                f" `data.rename: {{{rare}: {usual}}}`."
+                f"'{ours}' looks like a misspelling of '{theirs}'. {_merge(ours, theirs)}"
+                f" {IF_A_CLASS}"
             )
     return found

@@ -5,7 +5,7 @@ import re
 import pandas as pd
 
 from easyfirst.data.tables.sheet import Sheet, matches, read_file
-from easyfirst.data.tables.text import each, place, plain_form
+from easyfirst.data.tables.text import each, patient_form, place, plain_form
 from easyfirst.errors import UserError, counted, listing, suggest
 from easyfirst.settings import Data
 from easyfirst.settings.schema import TABLE_FILE, Join
@@ -16,8 +16,8 @@ JOINED = "_joined"
 class AddedColumns:
     """A part of one of the table's own columns is extracted first, so that a join can go by it."""
 
-    def __init__(self, data: Data, problems: list[str]) -> None:
-        self._data = data
+    def __init__(self, data: Data, problems: list[str], decisions: list[str]) -> None:
+        self._data, self._decisions = data, decisions
         self.extracted = [
             name for each in data.extract.values() for name in re.compile(each).groupindex
         ]
@@ -26,6 +26,7 @@ class AddedColumns:
             own = data.model_copy(update={"sheet": join.sheet})
             self._others.append(read_file(join.table, join.table.name, own, join.by, [], problems))
         self.unmatched: dict[str, pd.Series] = {}  # for each column, the rows that do not match
+        self.unpartnered: dict[str, pd.Series] = {}  # for each joined column, the rows with none
         self.steps: list[str] = []
 
     def of_the_table_itself(self, wanted: list[str]) -> list[str]:
@@ -39,6 +40,15 @@ class AddedColumns:
     @property
     def sources(self) -> list[str]:
         return [*self._data.extract, *(name for join in self._data.join for name in join.by)]
+
+    @property
+    def columns_on_offer(self) -> list[str]:
+        """A column that no table has may have been meant for a joined one."""
+        return [
+            f"Nor is it in {join.table.name}, which is joined. Its columns are:"
+            f" {listing(list(other.cells), 20)}."
+            for join, other in zip(self._data.join, self._others, strict=True)
+        ]
 
     def apply(self, sheet: Sheet) -> Sheet:
         sheet = self._extract(sheet)
@@ -78,7 +88,16 @@ class AddedColumns:
                 f"`data.join`: no {listing(join.by)} is in both tables. One has '{ours.iloc[0]}',"
                 f" and {join.table.name} has '{next(iter(theirs), '')}'."
             )
-        alone, unused = (~ours.isin(set(theirs))).sum(), (~theirs.isin(set(ours))).sum()
+        is_alone, spare = ~ours.isin(set(theirs)), theirs[~theirs.isin(set(ours))]
+        alone, unused = is_alone.sum(), len(spare)
+        spelt_otherwise = dict(zip(each(spare, patient_form), spare, strict=True))
+        if len(lost := ours[is_alone][each(ours[is_alone], patient_form).isin(spelt_otherwise)]):
+            self._decisions.append(
+                f"`data.join`: {counted(len(lost), 'row')} would find no partner, only because the"
+                f" two tables spell {listing(join.by)} otherwise: '{lost.iloc[0]}' is"
+                f" '{spelt_otherwise[patient_form(lost.iloc[0])]}' in {join.table.name}. Did a"
+                " spreadsheet drop leading zeros? Spell them alike."
+            )
         self.steps.append(
             f"A table was joined by {listing(join.by)}. {counted(alone, 'row')} found no partner in"
             f" it, and {counted(unused, 'row')} of it found none."
@@ -88,6 +107,7 @@ class AddedColumns:
         added = added.rename(columns=names).reindex(ours, fill_value="").set_axis(ours.index)
         if taken := added.columns.intersection(sheet.cells.columns).tolist():
             raise UserError(f"`data.join`: several tables would give '{taken[0]}'. Rename one's.")
+        self.unpartnered |= dict.fromkeys(added, is_alone)
         return Sheet(sheet.cells.join(added.astype(object)), sheet.places)
 
 

@@ -5,8 +5,9 @@ from dataclasses import dataclass
 import numpy as np
 import pandas as pd
 
-from easyfirst.data.tables.answers import against, doubtful
-from easyfirst.data.tables.rows import CERTAIN_BLANKS, IF_BLANK, LIKELY_BLANKS, TableRows
+from easyfirst.data.tables.answers import IF_A_CLASS, against, joined, misspelt
+from easyfirst.data.tables.healthy import health
+from easyfirst.data.tables.rows import IF_BLANK, IF_UNSURE, LIKELY_BLANKS, TableRows, how_to_blank
 from easyfirst.data.tables.text import (
     each,
     messages_for,
@@ -96,6 +97,10 @@ class _Classes:
         if positive and not self.merged and len(classes) > 1:
             last = self._known("positive", [positive], labels)
             return sorted(classes, key=lambda name: len(classes) == 2 and name in last)
+        ranks = [health(self.spelling[name]) for name in classes]
+        if len(ranks) == 2 and ranks[1] > ranks[0] and not (self.normal or self._rows.as_stored):
+            self._rows.corrections.add("the healthy class is no longer the positive one")
+            return classes[::-1]
         return sorted(classes, key=lambda name: name not in self.normal)
 
 
@@ -206,30 +211,40 @@ def _review(
             f"{title}: no vote equals any label ({listing(unvoted)}), so there is no agreement."
             " Spell the labels as the votes are spelt."
         )
-    elif len(cast) and unvoted:
-        rows.notes.append(
-            f"No reader votes for {listing(unvoted)}. Is it spelt otherwise in the votes?"
-        )
-    declared = set(map(plain_form, [*(data.classes or []), *data.abstain])) | set(classes.normal)
+    declared = {*map(plain_form, [*(data.classes or []), *data.abstain]), *classes.normal}
+    declared |= {plain_form(name) for name in (data.positive, data.finding) if name}
     totals, labels = cast.groupby("answer")["count"].sum(), set(ballots.labels.answer.unique())
     every = totals.add(ballots.labels.answer.value_counts(), fill_value=0)
     is_rare = (every < every.max() / 4) | ~every.index.isin([*order, *classes.merged])
-    rows.notes += doubtful(every, spelling, is_rare & ~every.index.isin(declared))
+    is_rare &= ~every.index.isin(declared)
+    rows.decisions += joined([name for name in order if name not in declared], spelling)
+    rows.decisions += misspelt(
+        every.index[is_rare], every.index[~is_rare], spelling, classes.merged
+    )
+    others = []
     for answer in sorted({*order, *totals.index, *labels & classes.allowed}, key=natural):
-        spelt, is_class = spelling[answer], answer in order or answer in classes.merged
-        if answer in CERTAIN_BLANKS - declared and answer not in {*order, *labels}:
-            own = ballots.votes[ballots.votes.answer == answer]
+        spelt = spelling[answer]
+        if answer in LIKELY_BLANKS - declared:
+            own = pd.concat([ballots.votes, ballots.labels]).query("answer == @answer")
             where = place(own[:1]) if len(own) else title
-            problems.append(f"{where}: '{spelt}'. {IF_BLANK}; else in `data.abstain`.")
-        elif answer in LIKELY_BLANKS - declared:
-            rows.notes.append(
-                f"'{spelt}' is read as {'a class' if is_class else 'a vote'}. {IF_BLANK}."
+            rows.decisions.append(
+                f"{where}: '{spelt}'. {how_to_blank(spelt, data)} {IF_UNSURE} {IF_A_CLASS}"
             )
-        elif not is_class:
+        elif answer not in order and answer not in classes.merged:
+            others += [] if answer in declared else [spelt]
             rows.notes.append(
                 f"'{spelt}' gets {totals[answer]} of the votes but is never a label, so it is not a"
                 " class. Its votes count as cast, against agreement."
             )
+    if len(cast) and 0 < len(unvoted) < len(order):
+        said = f"No reader votes for {listing(unvoted)}"
+        if others:
+            rows.decisions.append(
+                f"{said}, and '{others[0]}' is never a label. If they are one class, add `rename:"
+                f" {{{others[0]}: {unvoted[0]}}}` under `data`. If not, list '{others[0]}' in"
+                " `data.abstain`."
+            )
+        rows.notes.append(f"{said}, so those images have no agreement with their label.")
 
 
 def _facts(rows: TableRows, kept: pd.DataFrame, subtype: pd.Series) -> dict[str, list]:
@@ -242,9 +257,16 @@ def _facts(rows: TableRows, kept: pd.DataFrame, subtype: pd.Series) -> dict[str,
         return [spelling.get(plain_form(text), "") for text in texts(key)]
 
     facts: dict[str, list] = {"group": usual("group"), "split": texts("split")}
-    if rows.data.group and (blank := facts["group"].count("")):
-        rows.notes.append(
-            f"{blank} images have a blank group. Each is taken as a patient of its own."
+    if rows.data.group:
+        is_blank = [plain_form(name) in {"", "none", *LIKELY_BLANKS} for name in facts["group"]]
+        rows.decisions += messages_for(
+            kept.assign(group=facts["group"]).loc[is_blank],
+            lambda row: (
+                f"the group of '{row.image}' is {repr(row.group) if row.group else 'blank'}"
+            ),
+            "A patient who is not named could lie in two splits. Fill in `data.group`'s column,"
+            " with a new name where the patient has no other image, or delete the row",
+            "Did a join find no partner, or does some table lack that column?",
         )
     facts["difficulty"] = _difficulty(rows, kept, subtype)
     facts["reference"] = _reference(rows, kept.assign(reference=texts("reference")))
@@ -261,6 +283,12 @@ def _sites(rows: TableRows, kept: pd.DataFrame) -> list[str]:
     if external and len(blank := kept[kept.site == ""]):
         rows.problems.append(
             f"{place(blank)}: the site is blank, so these could be external images. Fill it in."
+        )
+    unclear = LIKELY_BLANKS - set(map(plain_form, external))
+    if external and len(unknown := kept[each(kept.site, plain_form).isin(unclear)]):
+        rows.decisions.append(
+            f"{place(unknown)}: the site is '{unknown.site.iloc[0]}', so these could be external"
+            " images. Fill it in."
         )
     return kept.site.replace("", "unknown").tolist()
 

@@ -1,5 +1,6 @@
 """The table's rows that a study asks for, each with its image and what it says of that image."""
 
+import json
 import re
 from pathlib import PurePosixPath
 from typing import Any
@@ -8,7 +9,7 @@ import pandas as pd
 
 from easyfirst.data.tables.columns import AddedColumns
 from easyfirst.data.tables.names import ANYTHING, EXTENSIONS, Names
-from easyfirst.data.tables.sheet import FIELD, Sheet, columns_in, matches, read_sheet
+from easyfirst.data.tables.sheet import FIELD, NoColumnError, Sheet, columns_in, matches, read_sheet
 from easyfirst.data.tables.text import (
     CERTAIN_BLANKS,
     UNCALCULATED,
@@ -30,6 +31,12 @@ SPLITS = {
 LIKELY_BLANKS = CERTAIN_BLANKS | {"-1", "-9", "-99", "-999", "?", "--", "<na>", "n.a", "missing"}
 LIKELY_BLANKS |= {"unknown", "#ref!", "#value!", "#name?", "#div/0!"}
 IF_BLANK = "If it marks a blank, list it in `data.missing`"
+IF_UNSURE = "If it means that the reader could not tell, list it in `data.abstain`."
+
+
+def how_to_blank(word: str, data: Data) -> str:
+    listed = json.dumps([*data.missing, word], ensure_ascii=False)
+    return f"{IF_BLANK}, by adding `missing: {listed}` under `data`."
 
 
 def from_folders(data: Data, source: Names) -> tuple[Data, Sheet]:
@@ -62,23 +69,32 @@ def from_folders(data: Data, source: Names) -> tuple[Data, Sheet]:
 
 
 class TableRows:
-    """`rows` has a column for each fact. Problems are collected, so one pass finds them all."""
+    """`rows` has a column for each fact. Problems are collected, so one pass finds them all.
 
-    def __init__(self, data: Data, source: Names, problems: list[str]) -> None:
+    `as_stored` reads them as format 3 did, which asked for no `decisions`.
+    """
+
+    def __init__(self, data: Data, source: Names, problems: list[str], as_stored: bool) -> None:
         sheet = None
         source, ignored = source.without(data.ignore)
         if data.table is None:
             data, sheet = from_folders(data, source)
         self.data, self.problems, self.notes = data, problems, list[str]()
+        self.as_stored, self.decisions = as_stored, [] if as_stored else problems
+        self.corrections = set[str]()  # how format 3 read these rows otherwise
         self.blank = {"", *map(plain_form, data.missing)}
         keys = ("image", "annotator", "vote", "label", *FACTS)
         self.roles = {name: key for key in keys for name in columns_in(getattr(data, key))}
         self.roles |= dict.fromkeys(filter(None, (data.counts or {}).values()), "counts")
         needed = list(dict.fromkeys([*self.roles, *data.only]))
-        added = AddedColumns(data, problems)
+        added = AddedColumns(data, problems, self.decisions)
         own, votes = map(added.of_the_table_itself, ([*needed, *added.sources], data.votes or []))
-        self.sheet = added.apply(sheet or read_sheet(data, own, votes, problems, self.notes))
+        try:
+            self.sheet = added.apply(sheet or read_sheet(data, own, votes, problems, self.notes))
+        except NoColumnError as error:
+            raise UserError(*error.problems, *added.columns_on_offer) from None
         self.steps = added.steps  # what was done to the table's meaning, for the summary
+        self.unpartnered = added.unpartnered
         if absent := [n for n in [*needed, *votes] if not matches(n, list(self.sheet.cells))]:
             there = "There is" if data.table else "With no table there is"
             raise UserError(f"{there} no '{absent[0]}', only {listing(list(self.sheet.cells))}.")
@@ -200,12 +216,26 @@ class TableRows:
         self.sheet = self.sheet.only(images != "")
         return images[images != ""]
 
+    def blank_words(self, name: str) -> pd.Series:
+        """How often a column has each word that may mark a blank, and that `missing` lacks."""
+        counts, words = self.sheet.column(name).value_counts(), LIKELY_BLANKS | {"none"}
+        return counts[[plain_form(word) in words - self.blank for word in counts.index]]
+
     def warn_of_blanks(self, name: str, read_as: str) -> None:
-        cells = self.sheet.column(name)
-        for word, count in cells.value_counts().items():
-            if plain_form(str(word)) in (LIKELY_BLANKS | {"none"}) - self.blank:
-                self.notes.append(
-                    f"'{word}' in '{name}' is read as {read_as}, on {count} rows. {IF_BLANK}."
+        for word, count in self.blank_words(name).items():
+            self.notes.append(
+                f"'{word}' in '{name}' is read as {read_as}, on {count} rows. {IF_BLANK}."
+            )
+
+    def _refuse_codes(self, key: str, name: str) -> None:
+        """A code for a blank, such as -99, would pass for the least of a column of numbers."""
+        values = each(self.sheet.column(name), number).astype(float)
+        for word, count in self.blank_words(name).items():
+            code = number(str(word))
+            if code and values[values != code].min() > max(code + 1, -1):
+                self.decisions.append(
+                    f"'{word}' in '{name}' would be read as a {key}, on {count} rows, and lies"
+                    f" apart from the other values. {how_to_blank(str(word), self.data)}"
                 )
 
     def _fact(self, key: str) -> pd.Series:
@@ -214,9 +244,10 @@ class TableRows:
         texts = each(
             self._filled(spelt), lambda text: None if plain_form(text) in self.blank else text
         )
-        if key != "split":
-            for name in columns_in(spelt):
-                self.warn_of_blanks(name, "one patient" if key == "group" else f"a {key}")
+        for name in columns_in(spelt) if key != "split" else []:
+            self.warn_of_blanks(name, "one patient" if key == "group" else f"a {key}")
+            if key in ("difficulty", "reference"):
+                self._refuse_codes(key, name)
         if key in ("group", "site"):
             return texts
         splits = SPLITS | ({"external": "external"} if self.data.external else {})

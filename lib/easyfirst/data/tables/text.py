@@ -39,6 +39,13 @@ def natural(text: str) -> list[tuple[int, str]]:
     return [(len(part) if at % 2 else 0, part) for at, part in enumerate(parts)]
 
 
+def patient_form(text: str) -> str:
+    """What two spellings of one patient may share: `P-0007` and `p7`."""
+    visible = "".join(each for each in text if unicodedata.category(each) not in ("Cf", "Cc"))
+    parts = re.findall(r"\d+|[^\W\d_]+", plain_form(visible))
+    return " ".join(part.lstrip("0") or "0" for part in parts) or text
+
+
 def usual_spellings(texts: Iterable[str]) -> dict[str, str]:
     """The commonest way that each folded text is written."""
     counts = Counter[str]()

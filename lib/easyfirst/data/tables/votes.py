@@ -55,7 +55,7 @@ class Ballots:
         self.counts = self._counts() if data.counts else None
         if data.finding:
             self.votes, self.labels = map(self.answers.for_the_finding, (self.votes, self.labels))
-        self.answers.review(table.problems, table.notes)
+        self.answers.review(table)
         table.steps += self.answers.steps
         self.spelling = usual_spellings(
             [*self.votes.text, *map(self._counted_as, data.counts or {})]
@@ -111,6 +111,10 @@ class Ballots:
         """A reader who marked nothing on an image votes against, where that has a meaning."""
         table, data = self._table, self._table.data
         is_empty = each(cells, lambda cell: not any(label_studio.answers(cell))).astype(bool)
+        is_unread = table.unpartnered.get(str(cells.name), is_empty & False)[cells.index]
+        if is_unread.any() and (data.finding or data.normal) and not table.as_stored:
+            is_empty &= ~is_unread
+            table.corrections.add("a row with no partner in a joined table is no longer a vote")
         empty = self._rows.assign(reader=readers)[is_empty & (readers != "")]
         answered = set(zip(answers.file, each(answers.reader, plain_form), strict=True))
         pairs = zip(empty.file, each(empty.reader, plain_form), strict=True)

@@ -1,0 +1,24 @@
+"""Tells from a class's name whether it is the healthy one, which is never positive by default."""
+
+import re
+
+# From the least healthy to the most: beside `normal`, it is `benign` that is looked for.
+WORDS = [
+    "benign benigne bénin benigno gutartig typical hyperplastic nevus naevus nevi",
+    "normal normale normals healthy gesund sain sano unauffällig unremarkable control controls"
+    " negative negativ neg absent false no none nil clear intact background other others",
+]
+NEGATED = r"(no|non|not|without|un)\b|non[a-z]{4}|not?(tum|find|frac|canc)|un(infect|affect|injur)"
+HEALTHY_NEGATED = r"(not?|non|un) ?(normal|healthy|benign)"
+
+
+def health(name: str) -> int:
+    """Higher for a healthier name, and 0 for one that says nothing of it."""
+    words = re.findall(r"[^\W\d_]+", re.sub(r"(?<=[a-z])(?=[A-Z])", " ", name).casefold())
+    text = " ".join(words)
+    if re.match(HEALTHY_NEGATED, text):
+        return -1
+    if re.match(NEGATED, text) or words[-1:] == ["free"]:
+        return len(WORDS)
+    ranks = (rank for rank, own in enumerate(WORDS, 1) if set(words) & set(own.split()))
+    return max(ranks, default=0)
