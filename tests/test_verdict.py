@@ -123,7 +123,7 @@ def test_the_notes_beside_a_verdict(file, monkeypatch):
     assert "reference beats base: size alone, with no image, has an AUC of 100.0" in notes(
         "data.reference=size"
     )
-    assert "No image shares a group" in notes("data.group=null")
+    assert "taken as its own patient" in notes("data.group=null")
     study = planted(file, monkeypatch, {"base": 1})
     study.train("half", [Stage(study.cohort.train[:100])])
     fewer = verdict.judge(study, "half", "base")

@@ -13,6 +13,12 @@ from easyfirst.study import Study
 
 BASELINES = ("vanilla", "vanilla_multiclass")
 CONTROLS = ("vanilla_matched", "random", "random_by_class")
+# The papers' methods have these even if they were trained with no `controls=`.
+USUAL_CONTROLS = {
+    "curriculum": CONTROLS,
+    "vog": ("vog_shuffled",),
+    "vog_multiclass": ("vog_shuffled_multiclass",),
+}
 WORDS: dict[str, dict[str, Any]] = {
     "vanilla": {
         "title": "plain training",
@@ -51,9 +57,15 @@ def train_curriculum(study: Study, with_controls: bool = False) -> None:
 
 
 def train_staged(study: Study, arms: Collection[str]) -> None:
-    """Those of these arms that are the agreement curriculum or one of its controls."""
+    """Those of these arms that are the agreement curriculum or one of its controls.
+
+    A question about the curriculum that lists no controls needs them all.
+    """
     if not is_staged(study):
         return
+    asked = (each for each in study.settings.questions or [] if "curriculum" in each.members)
+    if "curriculum" in arms and any(each.controls == [] for each in asked):
+        arms = [*arms, *CONTROLS]
     train = study.cohort.train
     growing = [train[train.level <= k] for k in study.cohort.levels]
     sizes = [len(rows) for rows in growing]

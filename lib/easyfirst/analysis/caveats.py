@@ -1,14 +1,22 @@
 """What a reader must know beside a verdict."""
 
+from collections.abc import Sequence
+
 import numpy as np
 
 from easyfirst.analysis.comparisons import comparison_of
 from easyfirst.analysis.confidence import WIDER, on_other_images
 from easyfirst.analysis.reference import reference_beside
+from easyfirst.data.summary import cautions
 from easyfirst.errors import NotTrainedError, capital, counted
 from easyfirst.evaluation.metrics import auc
 from easyfirst.store.arms import Run
 from easyfirst.study import Study
+
+RANDOM_ENCODER = (
+    "The frozen encoder has random weights, so these results say nothing of a pretrained one. Set"
+    " `model.pretrained` unless you mean that."
+)
 
 
 def _still_improving(study: Study, arm: str) -> str:
@@ -90,17 +98,27 @@ def _on_features(study: Study, arm: str) -> str:
     return ""
 
 
-def caveats(study: Study, arm: str | None, baseline: str) -> list[str]:
-    no_groups = (
-        "No image shares a group, so each counts as a patient. If images share a patient or a"
-        " slide, the intervals are too narrow: name that column in `data.group`."
-    )
-    notes = [
-        _reference(study, baseline),
-        "" if study.cohort.has_groups else no_groups,
-        *(_judged_stage(study, arm, baseline) if arm else []),
-        _gains_from_more_steps(study, baseline) or _still_improving(study, baseline),
-        _still_improving(study, arm) if arm else "",
-        _on_features(study, arm) if arm else "",
-    ]
-    return list(filter(None, notes))
+def _has_a_random_encoder(study: Study, arm: str) -> bool:
+    network = study.results.first(arm).network
+    is_encoder = network.get("frozen") and study.cohort.features is None
+    return bool(is_encoder and not network.get("pretrained"))
+
+
+def as_caveat(note: str) -> str:
+    """For plain text, which has no heading to set it under."""
+    return f"Caveat: {note}"
+
+
+def caveats(study: Study, baseline: str | None = None, arms: Sequence[str] = ()) -> list[str]:
+    """Those of the data, then of a trained arm, then of the `arms` that are judged against it."""
+    notes = list(cautions(study.cohorts[0]))
+    if baseline is None:
+        return notes
+    if any(_has_a_random_encoder(study, arm) for arm in (baseline, *arms)):
+        notes.append(RANDOM_ENCODER)
+    notes.append(_reference(study, baseline))
+    notes.append(_gains_from_more_steps(study, baseline) or _still_improving(study, baseline))
+    for arm in arms:
+        notes += _judged_stage(study, arm, baseline)
+        notes += [_still_improving(study, arm), _on_features(study, arm)]
+    return list(dict.fromkeys(filter(None, notes)))

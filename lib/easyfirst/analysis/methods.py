@@ -12,7 +12,7 @@ from easyfirst import __version__
 from easyfirst.analysis.condition_results import in_words_of
 from easyfirst.analysis.confidence import on_other_images
 from easyfirst.analysis.provenance import LIBRARIES, provenance, recorded
-from easyfirst.analysis.questions import asked
+from easyfirst.analysis.questions import asked, rivals_of
 from easyfirst.analysis.readers import from_counts
 from easyfirst.data.summary import headline, who_read
 from easyfirst.errors import capital, counted, in_a_sentence
@@ -196,7 +196,7 @@ def _selection(study: Study, has_stages: bool) -> str:
 def _question(study: Study, question: Question) -> str:
     title = study.results.title
     arm = in_a_sentence(list(map(title, question.members)))
-    rivals = in_a_sentence([title(name) for name in question.names[len(question.members) :]])
+    rivals = in_a_sentence([title(name) for name in rivals_of(question)])
     return f"whether {'the best of ' if question.best_of else ''}{arm} beat {rivals}"
 
 

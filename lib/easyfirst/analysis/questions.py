@@ -5,7 +5,7 @@ from collections.abc import Collection, Iterable
 from easyfirst.errors import suggest
 from easyfirst.evaluation.results import Results
 from easyfirst.settings import Question
-from easyfirst.standard_arms import BASELINES, usual_questions
+from easyfirst.standard_arms import BASELINES, USUAL_CONTROLS, usual_questions
 from easyfirst.study import Study
 
 Pair = tuple[str, str]
@@ -24,15 +24,37 @@ def baseline_of(results: Results, arm: str) -> str:
     )
 
 
+def _own_controls(results: Results, arm: str) -> list[str]:
+    """Those that `study.train` was given, or else the usual ones that were trained beside it."""
+    if arm not in results.arms:
+        return []
+    if own := results.first(arm).controls:
+        return own
+    usual = (name for name in USUAL_CONTROLS.get(arm, ()) if name in results.arms)
+    tested_on = results.cohort(arm).tested_on
+    return [name for name in usual if results.cohort(name).tested_on == tested_on]
+
+
+def completed(results: Results, question: Question) -> Question:
+    """With the arm's own baseline and controls, where it names none."""
+    members, controls = question.members, question.controls
+    against = question.against or baseline_of(results, members[0])
+    if controls == []:
+        own = dict.fromkeys(name for arm in members for name in _own_controls(results, arm))
+        controls = [name for name in own if name not in (*members, against)]
+    return question.model_copy(update={"against": against, "controls": controls})
+
+
+def rivals_of(question: Question) -> list[str]:
+    """A completed question's baseline, and then its controls."""
+    return question.names[len(question.members) :]
+
+
 def asked(study: Study) -> list[Question]:
-    """The study file's `questions`, or the usual ones. Each has its baseline filled in."""
+    """The study file's `questions`, or the usual ones, completed."""
     results, given = study.results.fullest(), study.settings.questions
-    if given is None:
-        return usual_questions(study, results.arms)
-    return [
-        each.model_copy(update={"against": each.against or baseline_of(results, each.members[0])})
-        for each in given
-    ]
+    questions = usual_questions(study, results.arms) if given is None else given
+    return [completed(results, each) for each in questions]
 
 
 def untrained(study: Study, arms: Collection[str]) -> list[str]:

@@ -5,12 +5,12 @@ from collections import Counter
 from collections.abc import Sequence
 from dataclasses import dataclass, field, replace
 from html import escape
-from typing import Any
+from typing import Any, Literal
 
 import pandas as pd
 
 from easyfirst.analysis import comparisons, performance, picks, predictions, records, wording
-from easyfirst.analysis.caveats import caveats
+from easyfirst.analysis.caveats import as_caveat, caveats
 from easyfirst.analysis.comparisons import (
     HELPS,
     HURTS,
@@ -22,12 +22,13 @@ from easyfirst.analysis.comparisons import (
     read,
 )
 from easyfirst.analysis.confidence import confidence_of, family, start_family
-from easyfirst.analysis.questions import asked, baseline_of, compared_arms, other_pairs
+from easyfirst.analysis.questions import asked, compared_arms, completed, other_pairs, rivals_of
 from easyfirst.analysis.wording import in_points, what_would_narrow
 from easyfirst.data.summary import no_curriculum
 from easyfirst.errors import counted, in_a_sentence, listing, suggest
 from easyfirst.evaluation.results import arm_list
-from easyfirst.files import write
+from easyfirst.files import read_json, write
+from easyfirst.settings import Question
 from easyfirst.standard_arms import BASELINES
 from easyfirst.statistics import Comparison
 from easyfirst.study import Study
@@ -47,6 +48,8 @@ class Answer:
     notes: list[str] = field(default_factory=list)
     parts: dict[str, str] = field(default_factory=dict)  # of the sentence
     picks: dict[int, str] = field(default_factory=dict)  # each fold's, for the best of several
+    plans: list[Planned] = field(default_factory=list)  # one for each row
+    absent: list[str] = field(default_factory=list)  # the arms that it needs and that did not run
 
     def _shown(self) -> tuple[list[str], pd.DataFrame]:
         both = {"internal": self, "external": self.external} if self.external else {"": self}
@@ -56,7 +59,7 @@ class Answer:
             for row in each.rows
         ]
         table = pd.DataFrame(cells, columns=["comparison", "test", COLUMNS[3], "verdict"])
-        sentences = [*(each.sentence for each in both.values()), *self.notes]
+        sentences = [*(each.sentence for each in both.values()), *map(as_caveat, self.notes)]
         return sentences, table if self.external else table.drop(columns="test")
 
     def __repr__(self) -> str:
@@ -123,38 +126,43 @@ def judge(
     study: Study,
     arm: str | Sequence[str],
     baseline: str | None = None,
-    controls: list[str] | None = None,
+    controls: list[str] | Literal[False] | None = None,
 ) -> Answer:
-    """Does `arm` help? It must beat the baseline, by default its own, and every control.
+    """Does `arm` help? It must beat the baseline and every control, by default its own.
 
-    For a list of arms, the question is about the best of them.
+    `controls=False` asks with none. For a list of arms, the question is about the best of them.
     """
     results, members = study.results, [arm] if isinstance(arm, str) else list(arm)
     name, title = arm if isinstance(arm, str) else picks.name_of(members), _titles(study, arm)
-    rivals = [baseline or baseline_of(results, members[0]), *arm_list(controls or [])]
+    listed = controls is not False and arm_list(controls or [])
+    given = Question.model_construct(best_of=members, against=baseline, controls=listed)
+    rivals = rivals_of(completed(results, given))
     question = f"Does {title(name)} help"
     question += " on simulated data" if study.cohort.data.simulated else ""
     if absent := [each for each in (*members, *rivals) if each not in results.arms]:
         why = f"{listing(absent)} did not run.{suggest(absent[0], results.arms)}"
         parts = {"question": f"{question}?", "word": "Inconclusive:", "figures": why}
-        return Answer(INCONCLUSIVE, " ".join(parts.values()), [], parts=parts)
+        sentence = " ".join(parts.values())
+        return Answer(INCONCLUSIVE, sentence, [], notes=caveats(study), parts=parts, absent=absent)
     picked = {} if isinstance(arm, str) else {name: picks.pick(results, members)}
     run = results.first(members[0])
     is_an_order = not picked and ("order" in run.extras or len(set(run.seen)) != 1)
 
     def answer(metric: str, where: str) -> Answer:
-        rows, (blind, *_) = decided(study, _question(study, name, rivals, metric), picked)
+        plans = _question(study, name, rivals, metric)
+        rows, (blind, *_) = decided(study, plans, picked)
         parts = {"question": f"{question}{where}?"}
         parts |= wording.parts(rows, study.settings.margin, blind, title, is_an_order)
         if where and not (
             blind or rows[0].comparison.note or wording.is_too_wide(rows[0].comparison)
         ):
             parts["cure"] = ""  # the planner speaks of the internal test alone
-        return Answer(rows[0].verdict, " ".join(filter(None, parts.values())), rows, parts=parts)
+        sentence = " ".join(filter(None, parts.values()))
+        return Answer(rows[0].verdict, sentence, rows, parts=parts, plans=plans)
 
     found = answer("auc", "")
     found.picks = dict(picked.get(name, {}))
-    found.notes = caveats(study, members[0] if not picked else None, rivals[0])
+    found.notes = caveats(study, rivals[0], list(dict.fromkeys(found.picks.values())) or members)
     if picked:
         found.notes.insert(0, _how_it_was_picked(study, found.picks))
     if _has_external(study, *members, *rivals):
@@ -200,8 +208,11 @@ def conclude(study: Study) -> tuple[list[Answer], list[Row]]:
     return answers, others
 
 
-def gaps(study: Study) -> str:
-    """Names every planned run that has no result."""
+def gaps(study: Study, answers: Sequence[Answer] | None = None) -> str:
+    """Names every planned run that has no result, and each arm that a question lacks.
+
+    The questions are the study's, or else its study file's and those that had these `answers`.
+    """
     where = " in some fold" if study.settings.folds > 1 else ""
     missing = [
         f"{arm} lacks seed {listing(seeds, 20)}{where}"
@@ -212,6 +223,11 @@ def gaps(study: Study) -> str:
     for arm in arms:
         if isinstance(own := study.results.first(arm).against, str) and own not in arms:
             found.append(f"{arm} is to be compared with {own}, which did not run")
+    questions = asked(study) if answers is None or study.settings.questions else []
+    needed = [name for each in questions for name in each.names]
+    needed += [name for answer in answers or [] for name in answer.absent]
+    if absent := [name for name in dict.fromkeys(needed) if name not in arms]:
+        found.append(f"a question needs {listing(absent)}, which did not run")
     return f"Incomplete: {'; '.join(found)}." if found else COMPLETE
 
 
@@ -234,11 +250,16 @@ def numbers(study: Study, answers: list[Answer]) -> pd.DataFrame:
     return table if study.cohort.data.external else table.droplevel("test")
 
 
+def listed_arms(study: Study) -> list[str]:
+    """With no question, the first of them has its performance in place of an answer."""
+    results = study.results
+    return [arm for arm in compared_arms(results) if results.first(arm).listed]
+
+
 def _remarks(study: Study, answers: list[Answer]) -> list[str]:
-    notes = [note for answer in answers for note in answer.notes]
-    if not answers and (arms := compared_arms(study.results)):
-        notes = caveats(study, None, arms[0])
-    return list(dict.fromkeys(notes))
+    if not answers:
+        return caveats(study, *listed_arms(study)[:1])
+    return list(dict.fromkeys(note for answer in answers for note in answer.notes))
 
 
 def _text(study: Study, answers: list[Answer]) -> str:
@@ -251,11 +272,12 @@ def _text(study: Study, answers: list[Answer]) -> str:
         parts.append(f"{table}\n({', '.join(sizes)})")
     if not answers:
         parts = [no_curriculum(study.cohort), "No method was named to be judged."]
-        parts += [performance.sentence(study, arm) for arm in compared_arms(study.results)[:1]]
+        parts += [performance.sentence(study, arm) for arm in listed_arms(study)[:1]]
     elif study.settings.questions is None:
         parts.insert(0, no_curriculum(study.cohort))
     note = f"The authors' note: {study.settings.note}" if study.settings.note else ""
-    return "\n\n".join(filter(None, [*parts, *_remarks(study, answers), note, gaps(study)]))
+    parts += [*map(as_caveat, _remarks(study, answers)), note, gaps(study, answers)]
+    return "\n\n".join(filter(None, parts))
 
 
 def _as_data(study: Study, answer: Answer, metric: str) -> dict[str, Any]:
@@ -284,10 +306,8 @@ def save(study: Study, answers: list[Answer], others: list[Row]) -> None:
     for metric in comparisons.SPLIT_OF:
         is_external = metric != "auc"
         for answer in answers:
-            if (own := answer.external if is_external else answer) and own.rows:
-                plans += _question(
-                    study, own.rows[0].arm, [row.against for row in own.rows], metric
-                )
+            if own := answer.external if is_external else answer:
+                plans += own.plans
                 rows += own.rows
         rest = [
             Planned(row.arm, row.against, metric, row.comparison.confidence, "other")
@@ -299,6 +319,11 @@ def save(study: Study, answers: list[Answer], others: list[Row]) -> None:
     picked = {answer.rows[0].arm: answer.picks for answer in answers if answer.picks}
     records.save(study, plans, rows, picked)
     write(study.outputs / "verdict.txt", _text(study, answers) + "\n")
+    facts = _facts(study, answers)
+    write(study.outputs / ANSWERS, json.dumps(facts, indent=1, ensure_ascii=False) + "\n")
+
+
+def _facts(study: Study, answers: list[Answer]) -> dict[str, Any]:
     said = []
     for answer in answers:
         said.append(_as_data(study, answer, "auc"))
@@ -306,5 +331,15 @@ def save(study: Study, answers: list[Answer], others: list[Row]) -> None:
             said.append(
                 _as_data(study, replace(answer.external, picks=answer.picks), "external_auc")
             )
-    facts = {"answers": said, "notes": _remarks(study, answers), "gaps": gaps(study)}
-    write(study.outputs / ANSWERS, json.dumps(facts, indent=1, ensure_ascii=False) + "\n")
+    return {"answers": said, "notes": _remarks(study, answers), "gaps": gaps(study, answers)}
+
+
+def saved(study: Study) -> dict[str, Any]:
+    """What answers.json holds. A study with no verdict has its caveats and gaps all the same."""
+    return read_json(study.outputs / ANSWERS) or _facts(study, [])
+
+
+def named_arms(study: Study, answers: list[dict[str, Any]]) -> list[str]:
+    """The trained arms that these saved answers, or the study file's questions, are about."""
+    named = {arm for each in answers for row in each["rows"] for arm in row["arms"]}
+    return [arm for arm in study.results.arms if arm in {*named, *study.settings.questioned_arms}]

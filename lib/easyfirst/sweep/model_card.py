@@ -3,6 +3,7 @@
 from typing import Any
 
 from easyfirst.analysis import performance
+from easyfirst.analysis.caveats import caveats
 from easyfirst.data.cohort import Cohort
 from easyfirst.data.summary import headline, size_in_words, who_read
 from easyfirst.errors import in_a_sentence
@@ -116,10 +117,16 @@ def _performance(study: Study, arm: str, is_average: bool) -> str:
     return f"\n## Performance\n\n{_text(said)}\n\n" + "\n".join(lines) + "\n"
 
 
+def _caveats(study: Study, arm: str) -> str:
+    notes = "".join(f"- {_text(note)}\n" for note in caveats(study, arm))
+    return f"\n## Caveats\n\n{notes}" if notes else ""
+
+
 def model_card(study: Study, cohort: Cohort, arm: str, config: dict[str, Any]) -> str:
     how, has_images = config["easyfirst"]["preparation"], config.get("head") != "of embeddings"
     opening = OPENING.format(inputs="IMAGES" if has_images else "EMBEDDINGS")
     opening += _data(study, cohort) + _performance(study, arm, "members" in config)
+    opening += _caveats(study, arm)
     if "members" in config:
         return opening + AVERAGE.format(members=in_a_sentence(config["members"]))
     if "head" in config:

@@ -6,13 +6,9 @@ from collections.abc import Iterable
 from html import escape
 from typing import Any
 
-from easyfirst.analysis import methods, performance
-from easyfirst.analysis.caveats import caveats
-from easyfirst.analysis.questions import compared_arms
-from easyfirst.analysis.verdict import ANSWERS, COMPLETE, gaps
+from easyfirst.analysis import methods, performance, verdict
 from easyfirst.data.summary import headline, who_read
 from easyfirst.errors import capital
-from easyfirst.files import read_json
 from easyfirst.show.html import as_html, table_html
 from easyfirst.show.tables import performance_of
 from easyfirst.study import Study
@@ -98,18 +94,15 @@ def _performance(study: Study, arms: list[str]) -> str:
 
 def opening(study: Study, raised: str = "") -> str:
     """`raised` is HTML that notebooks put on this page, which follows the answers."""
-    cohort, results = study.cohort, study.results
-    saved = read_json(study.outputs / ANSWERS) or {"answers": [], "notes": [], "gaps": gaps(study)}
-    answers, notes = saved["answers"], saved["notes"]
+    cohort, saved = study.cohort, verdict.saved(study)
+    answers, incomplete = saved["answers"], saved["gaps"].replace(verdict.COMPLETE, "")
     first, *rest = re.split(r"(?<=[a-z)]\.) (?=[A-Z])", cohort.data.about, maxsplit=1)
     html = paragraphs([f"{first} There are {headline(cohort)} {who_read(cohort)}".strip()])
-    named = [arm for each in answers for row in each["rows"] for arm in row["arms"]]
-    arms = [arm for arm in results.arms if arm in [*named, *study.settings.questioned_arms]]
+    arms = verdict.named_arms(study, answers)
     if answers:
         html += _answers(study, answers) + AUC
-    elif arms := [arm for arm in compared_arms(results) if results.first(arm).listed]:
+    elif arms := verdict.listed_arms(study):
         html += f'<p class="answer">{escape(performance.sentence(study, arms[0]))}</p>{AUC}'
-        notes = caveats(study, None, arms[0])
     if any(row["limits"][0] is not None for each in answers for row in each["rows"]):
         html += _figure(study, answers)
     html += raised + _part("How well each method did", _performance(study, arms) if arms else "")
@@ -119,8 +112,7 @@ def opening(study: Study, raised: str = "") -> str:
         if (cure := each["parts"].get("cure"))
     ]
     html += _part("What would settle it", paragraphs(cures))
-    incomplete = "" if saved["gaps"] == COMPLETE else saved["gaps"]
-    html += _part("Caveats", paragraphs([*notes, incomplete]))
+    html += _part("Caveats", paragraphs([*saved["notes"], incomplete]))
     html += _part("The authors' note", paragraphs([study.settings.note]))
     folds = ""
     if study.settings.folds > 1:

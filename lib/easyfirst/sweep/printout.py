@@ -2,31 +2,15 @@
 
 import pandas as pd
 
+from easyfirst.analysis import performance, verdict
+from easyfirst.analysis.caveats import as_caveat
 from easyfirst.analysis.summaries import chosen_values
-from easyfirst.analysis.verdict import ANSWERS, COMPLETE
-from easyfirst.files import read_json
 from easyfirst.show.tables import main_tables, spread
-from easyfirst.store.arms import Run
 from easyfirst.study import Study
 
 
-def _is_listed(run: Run) -> bool:
-    return run.listed and run.against is not False
-
-
-def _short_table(study: Study) -> str:
-    """The arms of the planned comparisons or, with no verdict, all that are listed."""
-    results, planned = study.results, set()
-    if (file := study.outputs / "comparisons.csv").exists():
-        asked = pd.read_csv(file, dtype=str, keep_default_na=False).query(
-            "role in ['baseline', 'control']"
-        )
-        planned = {*asked.arm, *asked.against}
-    arms = [
-        arm
-        for arm in results.arms
-        if (arm in planned if planned else _is_listed(results.first(arm)))
-    ]
+def _short_table(study: Study, arms: list[str]) -> str:
+    results = study.results
     simulated = " on simulated data" if study.cohort.data.simulated else ""
     rows = [
         {
@@ -42,19 +26,23 @@ def _short_table(study: Study) -> str:
 
 
 def summaries(study: Study, findings: list[str], notes: list[str]) -> dict[str, str]:
-    """By length: the answers alone; with a short table and the notes; and with every table.
+    """By length: the answers and caveats; with a short table and the notes; and with every table.
 
     `findings` are the answers that other notebooks gave, beside the verdict.
     """
+    saved, listed = verdict.saved(study), verdict.listed_arms(study)
+    answers = [each["sentence"] for each in saved["answers"]]
+    answers = answers or [performance.sentence(study, arm) for arm in listed[:1]]
+    beside = list(map(as_caveat, saved["notes"]))
+    beside += [f"The authors' note: {study.settings.note}"] if study.settings.note else []
+    beside += [] if saved["gaps"] == verdict.COMPLETE else [saved["gaps"]]
     file = study.outputs / "verdict.txt"
-    verdict = file.read_text("utf-8").strip().split("\n\n") if file.exists() else []
-    saved = read_json(study.outputs / ANSWERS) or {"answers": [], "gaps": COMPLETE}
-    brief = [each["sentence"] for each in saved["answers"]] + findings
-    brief += [f"The authors' note: {study.settings.note}"] if study.settings.note else []
+    said = file.read_text("utf-8").strip().split("\n\n") if file.exists() else answers + beside
+    table = _short_table(study, verdict.named_arms(study, saved["answers"]) or listed)
     parts = {
-        "brief": brief if saved["gaps"] == COMPLETE else [*brief, saved["gaps"]],
-        "usual": [_short_table(study), *verdict, *findings, *notes],
-        "full": [*main_tables(study), *verdict, *findings, *notes],
+        "brief": [*answers, *findings, *beside],
+        "usual": [table, *said, *findings, *notes],
+        "full": [*main_tables(study), *said, *findings, *notes],
     }
     # A blank line sets a table apart, and sentences follow each other.
     spaced = {

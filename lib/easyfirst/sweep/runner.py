@@ -11,8 +11,8 @@ from pathlib import Path
 import pandas as pd
 
 from easyfirst.analysis import picks, records, verdict
-from easyfirst.analysis.methods import provenance
-from easyfirst.analysis.questions import asked, untrained
+from easyfirst.analysis.provenance import provenance
+from easyfirst.analysis.questions import asked, rivals_of, untrained
 from easyfirst.data.tables.sheet import table_files
 from easyfirst.errors import UserError, listing
 from easyfirst.evaluation.results import FAILURES
@@ -187,9 +187,12 @@ class Sweep:
         if not self.failures and (absent := untrained(study, study.results.arms)):
             self.failures["A planned question"] = " ".join(absent)
         saved = read_json(study.outputs / verdict.ANSWERS) or {"answers": []}
-        answered = [each["rows"][0]["arms"] for each in saved["answers"] if each["rows"]]
-        wanted = [[each.arm or picks.name_of(each.members), each.against] for each in asked(study)]
-        if study.settings.questions and any(pair not in answered for pair in wanted):
+        answered = [[row["arms"] for row in each["rows"]] for each in saved["answers"]]
+        wanted = [
+            [[each.arm or picks.name_of(each.members), rival] for rival in rivals_of(each)]
+            for each in asked(study)
+        ]
+        if study.settings.questions and any(pairs not in answered for pairs in wanted):
             verdict.conclude(study)
         elif not (study.outputs / verdict.ANSWERS).exists():
             records.save_predictions(study)
