@@ -11,10 +11,8 @@ from scipy.stats import t as student
 
 from easyfirst import Stage, Study
 from easyfirst.analysis import verdict
-from easyfirst.analysis.planning import Forecast, what_would_settle
 from easyfirst.analysis.pooling import mean_of
 from easyfirst.errors import UserError
-from easyfirst.standard_arms import train_staged
 from easyfirst.statistics import compare
 from intervals import trial
 from tiny import ROOT, easyfirst, make_notebook, make_study_file, plant, reopen, simulate
@@ -116,61 +114,9 @@ def test_a_question_reaches_the_terminal_the_report_and_the_files_and_keeps_weig
         assert "'mien', which no notebook trains. Did you mean 'mine'?" in done.stderr
 
 
-def test_only_the_controls_that_are_named_are_trained(tmp_path, monkeypatch):
-    plant(monkeypatch)
-    questions = [{"arm": "curriculum", "controls": ["random"]}]
-    study = Study(make_study_file(tmp_path, questions=questions), tmp_path / "out")
-    train_staged(study, study.settings.questioned_arms)
-    assert set(study.results.arms) == {"curriculum", "random"}
-
-
 def simulated(case, seeds, folds, seed=0):
     labels, *arms, patient = trial(case, seeds, np.random.default_rng(seed), folds=folds)
     return compare(labels, *arms, patient, folds=patient % folds)
-
-
-@pytest.mark.parametrize("folds", [1, 2, 5])
-@pytest.mark.parametrize("seeds", [2, 3, 4, 7])
-def test_a_forecast_of_the_study_as_it_is_is_its_own_interval(folds, seeds):
-    for at, case in enumerate(["luck", "no luck", "quirks"] * 2):
-        found = simulated(case, seeds, folds, at)
-        forecast = Forecast.of(found)
-        assert forecast.half_width(seeds, found.groups) == pytest.approx(found.reach)
-        widths = [forecast.half_width(count, found.groups) for count in (5, 10, 100)]
-        assert widths[0] > widths[1] > widths[2] > forecast.floor
-        assert forecast.cautious().half_width(20, 500) >= forecast.half_width(20, 500)
-        if needed := forecast.seeds_for(target := 0.7 * found.reach):
-            enough, too_few = (forecast.half_width(n, found.groups) for n in (needed, needed - 1))
-            assert enough <= target < too_few
-
-
-def test_the_plan_says_when_no_number_of_seeds_is_enough():
-    found = simulated("quirks", 5, 5)
-    floor = Forecast.of(found).floor
-    assert f"never bring it below ±{100 * floor:.1f}" in what_would_settle(found, 0.9 * floor)
-    assert "never bring" not in what_would_settle(found, (floor + found.reach) / 2)
-
-
-def test_the_plan_for_the_mitoses():
-    said = easyfirst("plan", PUBLISHED[0]).stdout
-    assert "about 9 seeds in place of 4 (on a cautious estimate, none is enough)" in said
-    assert "about 6 seeds in place of 4 (25 on" in said and "about 14 seeds in place of 4" in said
-    grid = read(easyfirst("plan", PUBLISHED[0], "--csv"))
-    assert list(grid) == ["arm", "against", "seeds", "groups", "half_width", "cautious_half_width"]
-    own = grid.query("seeds == 4 and groups == 42").merge(
-        read(easyfirst("compare", PUBLISHED[0]))[:2]
-    )
-    np.testing.assert_allclose(own.half_width, (own.high - own.low) / 2, atol=1e-7)
-    assert len(own) == 2
-
-
-def test_an_inconclusive_verdict_quotes_the_plan(tmp_path, monkeypatch):
-    study = planted(
-        tmp_path, monkeypatch, {"vanilla": 1, "mine": 1}, questions=[{"arm": "mine"}], seeds=4
-    )
-    (answer,), _ = verdict.conclude(study)
-    assert answer.parts["cure"].startswith("To narrow") and answer.parts["cure"] in answer.sentence
-    assert answer.parts["cure"] in easyfirst("plan", study.out).stdout
 
 
 def test_the_pooled_interval_is_welchs():

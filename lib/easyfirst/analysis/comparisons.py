@@ -4,6 +4,7 @@ A notebook's verdict and `easyfirst compare` both come from here. It needs no st
 """
 
 from collections.abc import Iterable, Sequence
+from itertools import pairwise
 from typing import NamedTuple
 
 import numpy as np
@@ -121,6 +122,13 @@ def judge_pair(plan: Planned, ours: Scores, theirs: Scores, margin: float) -> tu
     return Row(plan.arm, plan.against, found, INCONCLUSIVE if blind else read(found, margin)), blind
 
 
+def by_question(plans: Sequence[Planned]) -> list[slice]:
+    """Where each question's rows are: its baseline's, and then its controls'."""
+    edges = [at for at, plan in enumerate(plans) if plan.role != "control"]
+    spans = pairwise([*edges, len(plans)])
+    return [slice(start, end) for start, end in spans if plans[start].role == "baseline"]
+
+
 def judge_plans(
     table: pd.DataFrame, plans: Sequence[Planned], margin: float, folds: int
 ) -> tuple[list[Row], list[bool]]:
@@ -132,11 +140,10 @@ def judge_plans(
         rows.append(row)
         blind.append(at_chance)
     # The row against the baseline carries the whole answer, so that it is safe to quote alone.
-    for at, plan in enumerate(plans):
-        if plan.role == "baseline" and not blind[at]:
-            ends = (end for end in range(at + 1, len(plans)) if plans[end].role != "control")
-            controls = [row.verdict for row in rows[at + 1 : next(ends, None)]]
-            rows[at] = rows[at]._replace(verdict=combine(rows[at].verdict, controls))
+    for at in by_question(plans):
+        if not blind[at.start]:
+            baseline, *controls = (row.verdict for row in rows[at])
+            rows[at.start] = rows[at.start]._replace(verdict=combine(baseline, controls))
     return rows, blind
 
 

@@ -4,34 +4,44 @@ from pathlib import Path
 
 import pandas as pd
 
-from easyfirst.analysis import planning
-from easyfirst.analysis.comparisons import Row, judge_plans
-from easyfirst.analysis.planning import Forecast, points
+from easyfirst.analysis import planning, wording
+from easyfirst.analysis.comparisons import Row, by_question, judge_plans
+from easyfirst.analysis.planning import SETTLED, Forecast, points
 from easyfirst.analysis.recompute import open_folder, plans_in
-from easyfirst.analysis.wording import in_words, what_would_narrow
 from easyfirst.errors import UserError, notice
-from easyfirst.files import csv_text
+from easyfirst.files import as_text, csv_text, read_json
 
 COLUMNS = ["arm", "against", "seeds", "groups", "half_width", "cautious_half_width"]
+AT_CHANCE = "Some pair of arms is not clearly above chance. Mend that before adding seeds."
 LIMITS = (
-    "A group is a patient or a slide. These are forecasts from this study's own spread, and a"
-    " single one can be out by a factor of two in width. They cannot foresee what a larger"
+    "No number of seeds removes the patients' share of a variance, or brings an interval below its"
+    " floor. A group is a patient or a slide. These are forecasts from this study's own spread, and"
+    " a single one can be out by a factor of two in width. They cannot foresee what a larger"
     " training set would do."
 )
 
 
-def _summary(row: Row, forecast: Forecast, margin: float) -> dict[str, str]:
-    careful = forecast.cautious()
+def _unguarded(name: str) -> str:
+    """An arm's name, without any apostrophe that guarded it in a CSV file."""
+    return name[1:] if as_text(name[1:]) == name else name
 
-    def both(usual: int | None, cautious: int | None) -> str:
-        return "{} ({})".format(*(f"{each:,}" if each else "never" for each in (usual, cautious)))
 
+def _titles(folder: Path) -> wording.Titles:
+    """The verdict's own words for the arms, where the folder has them."""
+    answers = (read_json(folder / "answers.json") or {}).get("answers", [])
+    rows = (row for each in answers for row in each["rows"])
+    titles = {
+        arm: title for row in rows for arm, title in zip(row["arms"], row["titles"], strict=True)
+    }
+    return lambda arm: titles.get(arm, arm)
+
+
+def _summary(row: Row, forecast: Forecast) -> dict[str, str]:
     return {
         "comparison": f"{row.arm} minus {row.against}",
-        "now": f"±{points(forecast.half_width(forecast.seeds, forecast.groups))}",
+        "AUC points (95%)": wording.in_points(row.comparison),
+        "patients' share": f"{forecast.patients_share:.0%}",
         "floor": f"±{points(forecast.floor)}",
-        "seeds": both(forecast.seeds_for(margin), careful.seeds_for(margin)),
-        "or groups": both(*(each.groups_for(margin, each.seeds) for each in (forecast, careful))),
     }
 
 
@@ -41,35 +51,29 @@ def plan(folder: Path, as_csv: bool) -> str:
     if not (plans := [each for each in plans if each.metric == "auc"]):
         raise UserError(f"{folder} has no planned question to settle. List one in `questions`.")
     rows, blind = judge_plans(table, plans, settings.margin, settings.folds)
+    rows = [row._replace(arm=_unguarded(row.arm), against=_unguarded(row.against)) for row in rows]
     forecasts = [(row, found) for row in rows if (found := Forecast.of(row.comparison))]
     lacking = [
         f"For {row.arm} minus {row.against} there is nothing to plan from: {row.comparison.note}."
-        f" {what_would_narrow(row.comparison)}"
+        f" {wording.what_would_narrow(row.comparison)}"
         for row in rows
         if row.comparison.note
     ]
     if not forecasts:
         raise UserError(lacking[0])
-    if any(blind):
-        lacking.append(
-            "Some pair of arms is not clearly above chance. Mend that before adding seeds."
-        )
+    lacking += [AT_CHANCE] if any(blind) else []
     if as_csv:
         for sentence in lacking:
             notice(sentence)
         cells = ([*row[:2], *each] for row, own in forecasts for each in planning.grid(own))
         return csv_text(COLUMNS, cells)
-    said = [
-        f"{row.arm} minus {row.against} is {in_words(row.comparison)}: {row.verdict}. "
-        + " ".join(planning.in_full(row.comparison, settings.margin))
-        for row, _ in forecasts
-    ]
-    summary = pd.DataFrame([_summary(*each, settings.margin) for each in forecasts])
-    caption = (
-        f"To reach ±{points(settings.margin)} points, with the cautious figure in brackets. The"
-        " floor is what seeds alone never get below."
-    )
-    return (
-        "\n\n".join([*said, *lacking, f"{caption}\n{summary.to_string(index=False)}", LIMITS])
-        + "\n"
-    )
+    said, title = [], _titles(folder)
+    for at in by_question(plans):
+        first = rows[at.start]
+        cure = wording.cure(rows[at], settings.margin, blind[at.start], title)
+        said.append(
+            f"Does {title(first.arm)} help, against {title(first.against)}?"
+            f" {first.verdict.capitalize()}. {cure or SETTLED}"
+        )
+    summary = pd.DataFrame([_summary(*each) for each in forecasts]).to_string(index=False)
+    return "\n\n".join([*said, *lacking, summary, LIMITS]) + "\n"

@@ -1,19 +1,25 @@
-"""What would settle a comparison: its interval with other numbers of seeds and groups.
+"""What would settle a question: its verdict with other numbers of seeds and groups.
 
 docs/after-the-verdict.md gives the formulas. It cannot foresee a larger training set.
 """
 
-from bisect import bisect_left
-from collections.abc import Callable
+from collections import defaultdict
+from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, replace
+from itertools import product
 
 import numpy as np
+from scipy.special import ndtr
 
+from easyfirst.analysis.comparisons import HELPS, HURTS, INCONCLUSIVE, NO_MATTER, combine, read
 from easyfirst.errors import counted
 from easyfirst.statistics import Comparison, Term, effective_patients, half_width
 
 MOST_SEEDS, MOST_TIMES_THE_GROUPS, PLENTY_OF_SEEDS = 1000, 1000, 20
-FOUR_IN_FIVE, NINE_IN_TEN = 0.84, 1.28  # quantiles of the normal distribution
+LIKELY, FOUR_IN_FIVE = 0.8, 0.84  # a chance, and the normal distribution's quantile for it
+SETTLED = "These data settle it as they are."
+Chances = dict[str, float]  # of each word, for one comparison
+Size = tuple[int, int]  # seeds and groups
 
 
 @dataclass(frozen=True)
@@ -69,11 +75,11 @@ class Forecast:
             return [(runs, seeds * (self.folds - 1)), (patients, freedom)]
         return [(runs, seeds - 1), ((self.recurring + self.passing / seeds) / times, freedom)]
 
-    def half_width(self, seeds: int, groups: float, spare: float = 0) -> float:
-        """With `spare` standard errors added."""
-        terms = self._terms(seeds, groups)
-        error = sum(variance for variance, _ in terms) ** 0.5
-        return half_width(terms, self.confidence, seeds, self.folds) + spare * error
+    def half_width(self, seeds: int, groups: float) -> float:
+        return half_width(self._terms(seeds, groups), self.confidence, seeds, self.folds)
+
+    def variance(self, seeds: int, groups: float) -> float:
+        return sum(variance for variance, _ in self._terms(seeds, groups))
 
     @property
     def floor(self) -> float:
@@ -83,103 +89,173 @@ class Forecast:
     @property
     def patients_share(self) -> float:
         """Of the variance as it is, the share that no number of seeds removes."""
-        now, least = (sum(v for v, _ in self._terms(n, self.groups)) for n in (self.seeds, 10**9))
+        now, least = (self.variance(n, self.groups) for n in (self.seeds, 10**9))
         return min(1, least / now) if now else 0
 
-    def seeds_for(self, target: float, spare: float = 0) -> int | None:
-        counts = range(self.seeds, max(self.seeds, MOST_SEEDS) + 1)
-        return _first(counts, lambda n: self.half_width(n, self.groups, spare) <= target)
 
-    def groups_for(self, target: float, seeds: int, spare: float = 0) -> int | None:
-        counts = range(self.groups, MOST_TIMES_THE_GROUPS * self.groups)
-        found = _first(counts, lambda n: self.half_width(seeds, n, spare) <= target)
-        if found is None or found == self.groups:
-            return found
-        step = 10 ** max(0, len(str(found)) - 2)  # more digits would be false precision
-        return -(-found // step) * step
+def _chances(found: Comparison, margin: float, half: float = 0, variance: float = 0) -> Chances:
+    """How `read` would take an interval of that half-width, if the true difference is this one."""
+
+    def below(limit: float) -> float:
+        gap = limit - found.difference
+        return float(ndtr(gap / variance**0.5) if variance else gap > 0)
+
+    # An interval is cut off where the AUC would pass 1, which may be inside the margin.
+    bottom, top = half - margin, np.inf if 1 - found.baseline < margin else margin - half
+    sure = {
+        HELPS: 1 - below(max(half, top)),
+        HURTS: below(min(-half, bottom)),
+        NO_MATTER: max(0, below(top) - below(bottom)),
+    }
+    return sure | {INCONCLUSIVE: 1 - sum(sure.values())}
 
 
-def _first(counts: range, is_enough: Callable[[int], bool]) -> int | None:
-    at = bisect_left(counts, True, key=is_enough)
-    return counts[at] if at < len(counts) else None
+def _counts(least: int, most: int) -> Iterator[int]:
+    """With two digits, as more would be false precision."""
+    while least <= most:
+        yield least
+        step = 10 ** max(0, len(str(least)) - 2)
+        least += step - least % step
 
 
-def _would_take(usual: Forecast, target: float, spare: float = 0) -> str:
-    """The seeds or groups, with a cautious figure for each."""
-    careful, ways = usual.cautious(), []
+@dataclass(frozen=True)
+class Outlook:
+    """A question in a study of another size. Its first comparison is with the baseline."""
 
-    def cautiously(count: int | None) -> str:
-        return (
-            f"{count:,} on a cautious estimate"
-            if count
-            else "on a cautious estimate, none is enough"
+    found: Sequence[Comparison]
+    forecasts: Sequence[Forecast]
+    margin: float
+
+    @property
+    def size(self) -> Size:
+        return min(each.seeds for each in self.forecasts), self.forecasts[0].groups
+
+    def _spreads(self, seeds: int, groups: int) -> list[tuple[float, float]]:
+        sizes = ((each, max(seeds, each.seeds)) for each in self.forecasts)
+        return [(each.half_width(n, groups), each.variance(n, groups)) for each, n in sizes]
+
+    def _chance(self, spreads: Sequence[tuple[float, float]]) -> float:
+        """Of any verdict but inconclusive. The comparisons are taken to be independent."""
+        pairs = zip(self.found, spreads, strict=True)
+        baseline, *controls = (_chances(found, self.margin, *spread) for found, spread in pairs)
+        # The rule asks only which words the controls have, and there are few such sets.
+        sets = {frozenset[str](): 1.0}
+        for control in controls:
+            before, sets = sets, defaultdict(float)
+            for words, word in product(before, control):
+                sets[words | {word}] += before[words] * control[word]
+        return sum(
+            baseline[word] * sets[words]
+            for word, words in product(baseline, sets)
+            if combine(word, list(words)) != INCONCLUSIVE
         )
 
-    if seeds := usual.seeds_for(target, spare):
-        if seeds == usual.seeds:
-            return "no more than the study has"
-        more = cautiously(careful.seeds_for(target, spare))
-        ways.append(f"about {counted(seeds, 'seed')} in place of {usual.seeds} ({more})")
-    for count in [usual.seeds] if ways else [usual.seeds, PLENTY_OF_SEEDS, MOST_SEEDS]:
-        groups = usual.groups_for(target, count, spare)
-        if groups and count >= usual.seeds:
-            more = cautiously(careful.groups_for(target, count, spare))
-            also = f", with {count} seeds" if count > usual.seeds else ""
-            ways.append(f"about {groups:,} test groups in place of {usual.groups:,} ({more}){also}")
-            break
-    return ", or ".join(ways) or "far more data than this can estimate"
+    def is_settled(self, size: Size) -> bool:
+        """Whether the differences that were seen would give a verdict, and a new study likely."""
+        spreads = self._spreads(*size)
+        exactly = [(half, 0.0) for half, _ in spreads]
+        return self._chance(spreads) >= LIKELY and self._chance(exactly) > 0
+
+    def first(self, sizes: Sequence[Size]) -> tuple[Size, Size | None] | None:
+        """The least of these that settles it, and the least from there on a cautious estimate."""
+        careful = replace(self, forecasts=[each.cautious() for each in self.forecasts])
+        for at, size in enumerate(sizes):
+            if self.is_settled(size):
+                return size, next(filter(careful.is_settled, sizes[at:]), None)
+        return None
+
+    def holds_back(self, size: Size) -> int:
+        """The open comparison that would cost the most, were it alone to stay as wide as it is."""
+        now, then = self._spreads(*self.size), self._spreads(*size)
+
+        def left_as_it_is(at: int) -> tuple[bool, float]:
+            is_open = read(self.found[at], self.margin) == INCONCLUSIVE
+            return not is_open, self._chance([*then[:at], now[at], *then[at + 1 :]])
+
+        return min(range(len(now)), key=left_as_it_is)
 
 
 def points(value: float) -> str:
     return f"{100 * value:.1f}"
 
 
-def what_would_settle(found: Comparison, margin: float) -> str:
-    if (forecast := Forecast.of(found)) is None:
+def _cautiously(size: Size | None, part: int) -> str:
+    if size is None:
+        return "on a cautious estimate, none is enough"
+    return f"{size[part]:,} on a cautious estimate"
+
+
+def _ways(outlook: Outlook) -> dict[Size, str]:
+    """By more seeds, and by more groups. Those may need more seeds too, where seeds alone fail."""
+    (seeds, groups), ways = outlook.size, {}
+    if found := outlook.first([(n, groups) for n in _counts(seeds + 1, MOST_SEEDS)]):
+        more = counted(found[0][0], "seed")
+        ways[found[0]] = f"about {more} in place of {seeds} ({_cautiously(found[1], 0)})"
+    tried = [seeds] if ways else [n for n in (seeds, PLENTY_OF_SEEDS, MOST_SEEDS) if n >= seeds]
+    for count in tried:
+        sizes = [(count, n) for n in _counts(groups + 1, MOST_TIMES_THE_GROUPS * groups)]
+        if found := outlook.first(sizes):
+            also = f", with {counted(count, 'seed')}" if count > seeds else ""
+            ways[found[0]] = (
+                f"about {found[0][1]:,} test groups in place of {groups:,}"
+                f" ({_cautiously(found[1], 1)}){also}"
+            )
+            break
+    return ways
+
+
+def what_would_settle(
+    found: Comparison,
+    margin: float,
+    controls: Sequence[Comparison] = (),
+    names: Sequence[str] = (),
+) -> str:
+    """For a question, from its comparisons with the baseline and the controls, and their `names`.
+
+    It is empty if one of them has no forecast.
+    """
+    every = [found, *controls]
+    if len(forecasts := list(filter(None, map(Forecast.of, every)))) < len(every):
         return ""
-    now, gap = forecast.half_width(forecast.seeds, forecast.groups), abs(found.difference)
-    # An interval that is as narrow as the margin can still straddle its edge.
-    target = margin if now > margin else max(gap, margin - gap)
-    if now <= target:
-        return f"The interval, ±{points(now)} points, is narrow enough as it is."
-    said = (
-        f"To narrow the interval from ±{points(now)} to ±{points(target)} points would take"
-        f" {_would_take(forecast, target)}."
+    now, *others = (read(each, margin) for each in every)
+    if combine(now, others) != INCONCLUSIVE:
+        return SETTLED
+    outlook = Outlook(every, forecasts, margin)
+    if not (ways := _ways(outlook)):
+        return _why_not(outlook, names)
+    at = outlook.holds_back(size := next(iter(ways)))
+    said = f"The verdict waits on the comparison with {names[at]}. " if controls else ""
+    said += (
+        f"To narrow the interval enough for a verdict would take {', or '.join(ways.values())}."
+        f" That is for an {LIKELY:.0%} chance of one, if the truth is what was seen."
     )
-    if forecast.floor > target:
+    if size[1] > found.groups:
         said += (
-            f" More seeds alone can never bring it below ±{points(forecast.floor)}, which is the"
-            " luck of which patients were tested."
+            " More seeds alone would not do: the luck of which patients were tested leaves"
+            f" ±{points(forecasts[at].floor)} points."
         )
     return said
 
 
-def in_full(found: Comparison, margin: float) -> list[str]:
-    """The sentences of `easyfirst plan`."""
-    forecast, gap = Forecast.of(found), abs(found.difference)
-    assert forecast is not None
-    share = forecast.patients_share
-    said = [
-        f"Of its variance, {share:.0%} is the patients', which no number of seeds removes, and"
-        f" {1 - share:.0%} is the runs'.",
-        what_would_settle(found, margin),
-        "If the two are truly equal, an 80% chance of showing no difference that matters would take"
-        f" {_would_take(forecast, margin, NINE_IN_TEN)}.",
-    ]
-    if gap > margin:
-        said.append(
-            f"If they truly differ by {points(gap)} points, an 80% chance of showing it would take"
-            f" {_would_take(forecast, gap, FOUR_IN_FIVE)}."
-        )
-    return said
+def _why_not(outlook: Outlook, names: Sequence[str]) -> str:
+    exact = (replace(each, low=each.difference, high=each.difference) for each in outlook.found)
+    baseline, *controls = (read(each, outlook.margin) for each in exact)
+    if combine(baseline, controls) != INCONCLUSIVE or not {HURTS, NO_MATTER} & {*controls}:
+        return "A verdict would take far more data than this can estimate."
+    word, how = (HURTS, "loses to") if HURTS in controls else (NO_MATTER, "is within the margin of")
+    return (
+        "If the truth is what was seen, no number of seeds or patients gives a verdict, as it"
+        f" {how} {names[1 + controls.index(word)]}."
+    )
 
 
 def grid(forecast: Forecast) -> list[tuple[int, int, float, float]]:
     """Seeds, groups, and the half-width as expected and cautiously. The study's own is there."""
     seeds = np.unique([2, 3, 4, 5, 10, 20, 50, forecast.seeds, 2 * forecast.seeds]).tolist()
-    both = (forecast, forecast.cautious())
-    return [
-        (count, groups, both[0].half_width(count, groups), both[1].half_width(count, groups))
-        for groups in (times * forecast.groups for times in (1, 2, 4, 8))
-        for count in seeds
-    ]
+    rows, careful = [], forecast.cautious()
+    for times, count in product((1, 2, 4, 8), seeds):
+        size = count, times * forecast.groups
+        # More variance can bring more degrees of freedom, and so a narrower interval.
+        usual = forecast.half_width(*size)
+        rows.append((*size, usual, max(usual, careful.half_width(*size))))
+    return rows

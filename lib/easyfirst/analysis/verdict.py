@@ -153,10 +153,6 @@ def judge(
         rows, (blind, *_) = decided(study, plans, picked)
         parts = {"question": f"{question}{where}?"}
         parts |= wording.parts(rows, study.settings.margin, blind, title, is_an_order)
-        if where and not (
-            blind or rows[0].comparison.note or wording.is_too_wide(rows[0].comparison)
-        ):
-            parts["cure"] = ""  # the planner speaks of the internal test alone
         sentence = " ".join(filter(None, parts.values()))
         return Answer(rows[0].verdict, sentence, rows, parts=parts, plans=plans)
 

@@ -9,6 +9,7 @@ from easyfirst.errors import in_a_sentence
 from easyfirst.statistics import Comparison
 
 Titles = Callable[[str], str]  # from an arm's name to plain words
+MORE = "More seeds or test patients are needed."  # where there is no forecast
 TOO_WIDE = 0.25  # an interval that reaches further than this either way says nothing of use
 
 
@@ -69,7 +70,7 @@ def facts(found: Comparison, margin: float) -> tuple[str, str]:
 def what_would_narrow(comparison: Comparison, margin: float = 0.01) -> str:
     """The cure for an interval that is missing or too wide."""
     if not comparison.note:
-        return what_would_settle(comparison, margin) or "More seeds or test patients are needed."
+        return what_would_settle(comparison, margin) or MORE
     if comparison.seeds == 0:
         return "`easyfirst run` trains every seed in every fold."
     if "seed" in comparison.note:
@@ -139,20 +140,20 @@ def both_aucs(row: Row, title: Titles, subject: str = "Its AUC") -> str:
     )
 
 
-def _cure(rows: Sequence[Row], margin: float, blind: bool, title: Titles) -> str:
-    """For the comparison that leaves the verdict open: the baseline's, else the widest."""
-    if blind:
+def cure(rows: Sequence[Row], margin: float, blind: bool, title: Titles = str) -> str:
+    """What would settle a question. The verdict, the report and `easyfirst plan` all quote it."""
+    # A control's word differs from its interval's only where both arms are at chance.
+    if blind or any(row.verdict != read(row.comparison, margin) for row in rows[1:]):
         return (
             "Check the labels, then train longer or find a better baseline with `easyfirst tune`."
         )
-    unsettled = [row for row in rows if read(row.comparison, margin) == INCONCLUSIVE]
-    if rows[0].verdict != INCONCLUSIVE or not unsettled:
+    if rows[0].verdict != INCONCLUSIVE:
         return ""
-    if unsettled[0] is rows[0]:
-        return what_would_narrow(rows[0].comparison, margin)
-    widest = max(unsettled, key=lambda row: row.comparison.reach)
-    cure = what_would_narrow(widest.comparison, margin)
-    return f"The least settled comparison is with {title(widest.against)}. {cure}"
+    baseline, *controls = every = [row.comparison for row in rows]
+    if lacking := [each for each in every if each.note]:
+        return what_would_narrow(lacking[0])
+    said = what_would_settle(baseline, margin, controls, [title(row.against) for row in rows])
+    return said or (MORE if is_too_wide(baseline) else "")
 
 
 def parts(
@@ -179,5 +180,5 @@ def parts(
         "word": f"{baseline.verdict.capitalize()}.",
         "figures": " ".join(filter(None, figures)),
         "reason": " ".join(reason),
-        "cure": _cure(rows, margin, blind, title),
+        "cure": cure(rows, margin, blind, title),
     }
