@@ -199,3 +199,6 @@ def test_the_subtypes_can_go_without_their_controls(tmp_path, shown, controls):
     answer = verdict.answer_questions(names["study"])[-1]
     assert [row.against for row in answer.rows] == subtype_arms[::3]
     assert ("there is no control" in answer.sentence) != controls
+    own = {arm: names["study"].results.first(arm).controls for arm in arms + subtype_arms}
+    assert own.pop("vog") == ["vog_shuffled"] and own.pop("vog_multiclass") == subtype_arms[3:]
+    assert not any(own.values())

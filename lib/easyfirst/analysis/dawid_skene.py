@@ -11,6 +11,7 @@ from easyfirst.data.cohort import Cohort
 from easyfirst.errors import DoesNotApplyError
 
 ROUNDS, SETTLED = 500, 1e-7
+FEWEST_MET = 0.5  # images of a class, by the posterior, below which a reader's habit is unknown
 
 
 class ReaderModel(NamedTuple):
@@ -38,6 +39,8 @@ def fit_readers(votes: pd.DataFrame, classes: list[str]) -> ReaderModel:
         before, posterior = posterior, softmax(evidence + np.log(posterior.mean(axis=0)), axis=1)
         if np.abs(posterior - before).max() < SETTLED:
             break
+    met = (said.T @ posterior).reshape(shape).sum(axis=1, keepdims=True)
+    habits = np.where(met < FEWEST_MET, np.nan, habits)
     rows = pd.MultiIndex.from_product([votes.columns, classes], names=["reader", "true class"])
     by_reader = pd.DataFrame(habits.transpose(0, 2, 1).reshape(len(rows), -1), rows, answers)
     return ReaderModel(pd.DataFrame(posterior, votes.index, classes), by_reader)
@@ -49,8 +52,14 @@ def knows_readers(cohort: Cohort) -> bool:
 
 
 def reader_doubt(cohort: Cohort, rows: pd.DataFrame) -> pd.Series:
-    """The model's probability that each row's label is wrong, fitted on these rows alone."""
+    """Each row's percentile, from 0 to 1, by the model's doubt of its label, from these rows alone.
+
+    The posterior itself is far too sure to be shown: it takes readers' errors to be independent,
+    and fits their habits to the very votes that it judges.
+    """
     if cohort.votes is None or not knows_readers(cohort):
         raise DoesNotApplyError("Dawid and Skene's model needs to know who cast each vote.")
     posterior = fit_readers(cohort.votes.loc[rows.index], cohort.classes).posterior.to_numpy()
-    return pd.Series(1 - posterior[np.arange(len(rows)), rows.target], rows.index)
+    # One minus the label's would round most doubts to a tie at zero.
+    others = np.arange(len(cohort.classes)) != rows[["target"]].to_numpy()
+    return pd.Series((posterior * others).sum(axis=1), rows.index).rank(pct=True)

@@ -32,33 +32,48 @@ def gaps_from(study: Study, arm: str, rivals: Sequence[str]) -> str:
     return f"For {title(arm)}, the difference in AUC is {in_a_sentence(gaps)}."
 
 
-def correlation(first: pd.Series, second: pd.Series, groups: pd.Series, draws: int = 200) -> str:
-    """Spearman's, with a 95% interval from drawing whole groups with replacement."""
-    both = pd.concat([first, second, groups], axis=1, keys=["x", "y", "group"]).dropna()
-    if min(both.x.nunique(), both.y.nunique()) < 2:
-        return "undefined"
-    ranks, group = both[["x", "y"]].rank().to_numpy().T, pd.factorize(both.group)[0]
-    count = group.max() + 1
-    times = np.random.default_rng(0).multinomial(count, np.full(count, 1 / count), draws)
-    with np.errstate(invalid="ignore", divide="ignore"):
-        spreads = np.array([np.cov(ranks, fweights=each[group]) for each in times])
-        drawn = spreads[:, 0, 1] / np.sqrt(spreads[:, 0, 0] * spreads[:, 1, 1])
-    low, high = np.nanquantile(drawn, [0.025, 0.975])
-    return f"{np.corrcoef(ranks)[0, 1]:z.2f} (95% interval {low:z.2f} to {high:z.2f})"
+def _spearman(columns: pd.DataFrame, groups: pd.Series, draws: int = 200) -> np.ndarray:
+    """The mean over pairs of columns, then its 95% limits from drawing whole groups."""
+    columns = columns.dropna()
+    if columns.nunique().min() < 2:
+        return np.full(3, np.nan)
+    ranks, group = columns.rank().to_numpy().T, pd.factorize(groups[columns.index])[0]
+    count, pairs = group.max() + 1, np.triu_indices(len(ranks), 1)
+
+    def mean(times: np.ndarray) -> float:
+        spreads = np.cov(ranks, fweights=times[group])
+        with np.errstate(invalid="ignore", divide="ignore"):
+            return (spreads / np.sqrt(np.outer(*[spreads.diagonal()] * 2)))[pairs].mean()
+
+    drawn = np.random.default_rng(0).multinomial(count, np.full(count, 1 / count), draws)
+    limits = np.nanquantile([mean(times) for times in drawn], [0.025, 0.975])
+    return np.array([mean(np.ones(count, int)), *limits])
+
+
+def _in_words(found: np.ndarray) -> str:
+    said = "{:z.2f} (95% interval {:z.2f} to {:z.2f})".format(*found)
+    return "undefined" if np.isnan(found[0]) else said
+
+
+def correlation(first: pd.Series, second: pd.Series, groups: pd.Series) -> str:
+    """Spearman's, with its interval."""
+    return _in_words(_spearman(pd.concat([first, second], axis=1), groups))
 
 
 def stability(scores: pd.DataFrame, groups: pd.Series, name: str) -> str:
     """Whether a score, with a column for each seed, belongs to the images or to the seed."""
     if scores.shape[1] < 2:
         return f"With one seed, it cannot be told whether {name} is the same from seed to seed."
-    first, second = (scores.iloc[:, at] for at in (0, 1))
-    meaning = "it is mostly noise from seed to seed, and little of it belongs to the images"
-    if first.corr(second, method="spearman") >= 0.5:
-        meaning = "at least half of its variation belongs to the images, and the rest to the seed"
-    return (
-        f"Between the first two seeds, the rank correlation of {name} is"
-        f" {correlation(first, second, groups)}. So {meaning}."
+    _, low, high = found = _spearman(scores, groups)
+    meaning = "it cannot be told whether more of its variation belongs to the images or the seed"
+    if low > 0.5:
+        meaning = "most of its variation belongs to the images, and the rest to the seed"
+    elif high < 0.5:
+        meaning = "it is mostly noise from seed to seed, and less of it belongs to the images"
+    among = (
+        "Between the two" if scores.shape[1] == 2 else f"Over all pairs of the {scores.shape[1]}"
     )
+    return f"{among} seeds, the rank correlation of {name} is {_in_words(found)}. So {meaning}."
 
 
 def vote_briers(study: Study, arms: Sequence[str], baseline: str) -> pd.DataFrame:

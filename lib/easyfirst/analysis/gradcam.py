@@ -68,8 +68,6 @@ def grad_cam(model: nn.Module, images: torch.Tensor, classes: list[int]) -> np.n
 
 def maps_by_stage(study: Study, arm: str, seed: int, cases: pd.DataFrame) -> np.ndarray | str:
     """Maps (stages, cases, H, W) from each stage's held-out model, or why there are none."""
-    if study.arm(arm).settings.network.frozen:
-        return "Grad-CAM needs a network that was trained on pixels, and this study trains heads."
     if cases.empty:
         return "The two arms classed every test image alike, so there is nothing to draw."
     images = torch.cat([batch for _, batch in study.trainer(arm).inputs(cases.index.to_numpy())])

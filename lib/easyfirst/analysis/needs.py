@@ -3,13 +3,14 @@
 from easyfirst.analysis.confidence import planned_and_others
 from easyfirst.analysis.dawid_skene import knows_readers
 from easyfirst.analysis.questions import asked, compared_arms
-from easyfirst.errors import DoesNotApplyError
+from easyfirst.errors import DoesNotApplyError, UserError, suggest
 from easyfirst.settings import Condition
 from easyfirst.standard_arms import CONTROLS, is_staged
 from easyfirst.study import Study
 
 NOT_APPLICABLE = "This notebook does not apply, because "
 PRIVATE = "the study is private; set `private: false` in the study file to see it"
+OF_RESULTS = ("questions", "comparisons", "the controls")  # read only when they are asked for
 
 
 def _needs(study: Study) -> dict[str, tuple[object, str]]:
@@ -68,9 +69,22 @@ def _needs(study: Study) -> dict[str, tuple[object, str]]:
 def lacking(study: Study, *needs: str) -> str:
     """Why the study does not have all of these, or nothing if it does."""
     known = _needs(study)
-    if {"questions", "comparisons", "the controls"} & set(needs):  # these read the results
+    every = [*known, *OF_RESULTS]
+    for name in needs:
+        if name not in every:
+            raise UserError(
+                f"There is no need called {name!r}.{suggest(str(name), every)} The needs are:"
+                f" {', '.join(map(repr, every))}."
+            )
+    if set(OF_RESULTS) & set(needs):
         arms = set(compared_arms(study.results))
-        known["questions"] = (asked(study), "no method was named to be judged")
+        questions = asked(study)
+        known["questions"] = (
+            any(set(each.names) <= set(study.results.arms) for each in questions),
+            "no question has all of its arms trained"
+            if questions
+            else "no method was named to be judged",
+        )
         known["comparisons"] = (planned_and_others(study)[1], "no other method was trained")
         controls = {"curriculum", *CONTROLS}
         known["the controls"] = (

@@ -18,12 +18,29 @@ from easyfirst.study import Study
 
 THRESHOLDS = np.arange(1, 50) / 50
 DRAWS = 1000
+SLOTS = (
+    "Here each column of votes is a slot, which different people filled from image to image. So"
+    " the figures are taken slot by slot, and describe a changing mix of readers, not one person."
+)
+
+
+def rater(cohort: Cohort) -> str:
+    """The word for a column of votes."""
+    return "slot" if cohort.data.slots else "reader"
+
+
+def about_slots(cohort: Cohort) -> str:
+    """What to say before any figure of one column of votes, if anything."""
+    return SLOTS if cohort.data.slots else ""
 
 
 def shown_votes(cohort: Cohort) -> pd.DataFrame:
-    """Each reader's answers, under the names that may be shown."""
-    assert cohort.shown_votes is not None
-    return cohort.shown_votes
+    """Each column of votes, under a name that may be shown. A slot's never sounds like a person."""
+    votes = cohort.shown_votes
+    assert votes is not None
+    if cohort.data.slots:
+        return votes.set_axis([f"Slot {k + 1}" for k in range(votes.shape[1])], axis=1)
+    return votes
 
 
 def _answers(cohort: Cohort) -> list[str]:
@@ -67,6 +84,15 @@ def between_readers(cohort: Cohort, rows: pd.Index) -> tuple[pd.DataFrame, pd.Da
     return agreement, kappa
 
 
+def votes_and_agreement(cohort: Cohort) -> pd.DataFrame:
+    """Each reader's number of votes, and the share of others' votes on those images that agree."""
+    own = named_readers(cohort, cohort.table.index)
+    voted, counts = own.any(axis=2), own.sum(axis=0)
+    same, beside = np.einsum("ria,ia->r", own, counts - 1), voted @ (counts.sum(axis=1) - 1)
+    found = {"votes": voted.sum(axis=1), "agreement": same / np.where(beside, beside, np.nan)}
+    return pd.DataFrame(found, shown_votes(cohort).columns).rename_axis(rater(cohort))
+
+
 def from_counts(counts: pd.DataFrame) -> pd.Series:
     """What is known from only the number of votes, over the images with two or more."""
     counts = counts[counts.sum(axis=1) > 1]
@@ -82,15 +108,15 @@ def from_counts(counts: pd.DataFrame) -> pd.Series:
     )
 
 
-def kappa_curve(probabilities: np.ndarray, readers: np.ndarray) -> np.ndarray:
+def kappa_curve(probabilities: np.ndarray, readers: np.ndarray, rule: Any = None) -> np.ndarray:
     """A model's mean kappa with the readers at each threshold.
 
-    With more than two classes there is no threshold: the likeliest class stands at all of them.
+    With more than two classes there is none: the model's own `rule` stands at all of them.
     """
     if probabilities.shape[1] == 2:
         answers = (probabilities[:, 1] >= THRESHOLDS[:, None]).astype(int)
     else:
-        answers = np.tile(probabilities.argmax(axis=1), (len(THRESHOLDS), 1))
+        answers = np.tile(decide(probabilities, rule), (len(THRESHOLDS), 1))
     kappas = agreement_and_kappa(np.eye(readers.shape[2])[answers], readers)[1]
     return pd.DataFrame(kappas).mean(axis=1).to_numpy()
 
@@ -105,11 +131,10 @@ def model_kappas(study: Study, arms: list[str], named: bool) -> pd.DataFrame:
             raters(cohort, part.index) for part in (cohort.test, cohort.validation)
         )
         for seed, choice in view.chosen(arm).items():
-            held_out = kappa_curve(choice.validation, on_validation)
+            held_out = kappa_curve(choice.validation, on_validation, choice.threshold)
             threshold = 0.5 if np.isnan(held_out).all() else THRESHOLDS[last_best(held_out)]
-            curve = pd.DataFrame(
-                {"threshold": THRESHOLDS, "kappa": kappa_curve(choice.test, on_test)}
-            )
+            kappas = kappa_curve(choice.test, on_test, choice.threshold)
+            curve = pd.DataFrame({"threshold": THRESHOLDS, "kappa": kappas})
             curves.append(
                 curve.assign(arm=arm, seed=seed, chosen=threshold == THRESHOLDS, fold=view.fold)
             )
@@ -126,9 +151,8 @@ def model_answers(study: Study, arm: str, curves: pd.DataFrame) -> np.ndarray:
         choices, places = view.chosen(arm), rows.get_indexer(view.cohort(arm).test.index)
         for seed, threshold in zip(own.seed, own.threshold, strict=True):
             test = choices[seed].test
-            rated[
-                seeds.index(seed), places, decide(test, threshold if test.shape[1] == 2 else None)
-            ] = 1
+            named = decide(test, threshold if test.shape[1] == 2 else choices[seed].threshold)
+            rated[seeds.index(seed), places, named] = 1
     return rated
 
 
@@ -215,7 +239,7 @@ def each_with_the_others(cohort: Cohort) -> pd.DataFrame:
     found = kappa_with_interval(
         raters, raters, cohort.tested.group, pairs | {"mean": np.triu(~same)}
     )
-    return found.rename_axis("reader")
+    return found.rename_axis(rater(cohort))
 
 
 def each_pair(cohort: Cohort, most_readers: int = 12) -> pd.DataFrame:
@@ -227,7 +251,7 @@ def each_pair(cohort: Cohort, most_readers: int = 12) -> pd.DataFrame:
         for a, b in combinations(range(len(names)), 2)
     }
     found = kappa_with_interval(raters, raters, cohort.tested.group, pairs)
-    return found.drop(columns="undefined pairs").rename_axis("readers")
+    return found.drop(columns="undefined pairs").rename_axis(f"{rater(cohort)}s")
 
 
 def models_with_readers(study: Study, curves: pd.DataFrame, named: bool) -> pd.DataFrame:

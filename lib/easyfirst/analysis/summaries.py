@@ -6,7 +6,7 @@ import numpy as np
 import pandas as pd
 
 from easyfirst.data.cohort import Cohort
-from easyfirst.evaluation.metrics import auc, confidence_bins
+from easyfirst.evaluation.metrics import CALIBRATION_BINS, auc
 from easyfirst.evaluation.results import COLUMNS, Results, arm_list
 from easyfirst.scoring import difficulty_percent
 
@@ -89,18 +89,38 @@ def learning_curves(results: Results, arms: Sequence[str], split: str) -> pd.Dat
     return pd.concat(curves, ignore_index=True)
 
 
-def reliability(results: Results, arm: str, level: int | None) -> pd.DataFrame:
-    """Mean confidence and accuracy in each bin, with the runs pooled, at one level or at all."""
+def _forecasts(results: Results, arm: str) -> pd.DataFrame:
+    """Each test probability of each class, with its bin and whether that class is the label.
+
+    The likeliest class alone would hide a model that overstates a rare one. Of two classes, the
+    positive one speaks for both.
+    """
     parts = []
     for view in results.by_fold(arm):
-        test = view.cohort(arm).test
-        rows = np.full(len(test), True) if level is None else (test.level == level).to_numpy()
-        own = view.test_probabilities(arm)[:, rows]
-        right = own.argmax(-1) == test.target.to_numpy()[rows]
-        points = {"confidence": own.max(-1).ravel(), "right": right.ravel()}
-        parts.append(pd.DataFrame(points, confidence_bins(own).ravel()))
-    bins = pd.concat(parts).groupby(level=0)
-    return bins.mean()[bins.size() >= FEWEST_IN_BIN]
+        test, count = view.cohort(arm).test, len(view.cohort(arm).classes)
+        for seed, choice in view.chosen(arm).items():
+            for k in [1] if count == 2 else range(count):
+                said = choice.test[:, k].astype(float)
+                bins = (said * CALIBRATION_BINS).astype(int).clip(0, CALIBRATION_BINS - 1)
+                own = {"level": test.level, "bin": bins, "said": said, "happened": test.target == k}
+                parts.append(pd.DataFrame(own).assign(seed=seed, fold=view.fold, k=k))
+    return pd.concat(parts, ignore_index=True)
+
+
+def calibration_errors(results: Results, arm: str) -> pd.DataFrame:
+    """For each seed and stratum, the mean over classes and folds. Of two, it is `positive_ece`."""
+    rows, model = _forecasts(results, arm), ["seed", "stratum", "fold", "k"]
+    rows = pd.concat([rows.assign(stratum="all"), rows.assign(stratum=rows.level.astype(str))])
+    gaps = rows.assign(gap=rows.happened - rows.said).groupby([*model, "bin"]).gap.sum().abs()
+    errors = gaps.groupby(model).sum() / rows.groupby(model).size()
+    return errors.groupby(model[:2]).mean().reset_index(name="value")
+
+
+def reliability(results: Results, arm: str, level: int | None) -> pd.DataFrame:
+    """What was said and what happened in each bin, with the runs pooled, at one level or at all."""
+    rows = _forecasts(results, arm)
+    bins = (rows if level is None else rows[rows.level == level]).groupby("bin")
+    return bins[["said", "happened"]].mean()[bins.size() >= FEWEST_IN_BIN]
 
 
 def rank_correlations(scores: pd.DataFrame, cohort: Cohort) -> dict[str, np.ndarray]:

@@ -1,8 +1,7 @@
 """Sentences, tables and figures for the notebooks.
 
-A function here returns a sentence in place of its table or figure when that does not apply to
-the data, and `Page` shows whichever it gets. Some are called only by the released notebooks,
-which must keep running.
+`page.applies` guards what a study may lack. Where only the results can tell, a function returns a
+sentence in place of its table or figure, and `Page` shows whichever it gets.
 """
 
 from easyfirst.show.page import Page

@@ -11,8 +11,8 @@ from matplotlib.axes import Axes
 from matplotlib.figure import Figure
 
 from easyfirst.analysis import classes, summaries
-from easyfirst.analysis.readers import over_folds
-from easyfirst.analysis.verdict import Row
+from easyfirst.analysis.comparisons import Row
+from easyfirst.analysis.readers import over_folds, rater
 from easyfirst.data.cohort import Cohort
 from easyfirst.evaluation.results import arm_list
 from easyfirst.show.forest import Line
@@ -129,7 +129,7 @@ def kappa_over_thresholds(
 ) -> Figure | str:
     """Wei et al.'s Figure 7. `readers` holds each one's mean kappa with the others."""
     if len(cohort.classes) > 2:
-        return "With more than two classes the model gives its likeliest, so there is no curve."
+        return "With more than two classes the model has no threshold, so there is no curve."
     figure, (axes,) = canvas(size=(7, 3.8))
     sns.lineplot(
         over_folds(curves),
@@ -141,9 +141,8 @@ def kappa_over_thresholds(
         ax=axes,
     )
     for at, value in enumerate(readers if len(readers) > 1 else []):
-        axes.axhline(
-            value, color="0.3", linewidth=1, linestyle=":", label=None if at else "each reader"
-        )
+        label = None if at else f"each {rater(cohort)}"
+        axes.axhline(value, color="0.3", linewidth=1, linestyle=":", label=label)
     axes.axhline(readers.mean(), color="black", linestyle="--", label=mean_name)
     axes.set(
         xlabel="Threshold on the positive class's probability", ylabel="Kappa with the readers"
@@ -153,7 +152,7 @@ def kappa_over_thresholds(
 
 
 def reliability(study: Study, arms: Sequence[str]) -> Figure:
-    """Accuracy against confidence, with the seeds pooled: overall, and at each test level."""
+    """How often a class is the label, against its probability: overall, and at each test level."""
     cohort, shades = study.results.cohort(arm_list(arms)[0]), palette(arms, True)
     strata: dict[str, int | None] = {"overall": None}
     if cohort.levels > 1:
@@ -162,22 +161,21 @@ def reliability(study: Study, arms: Sequence[str]) -> Figure:
     for arm in arms:
         for axes, level in zip(panels, strata.values(), strict=True):
             means = summaries.reliability(study.results, arm, level)
-            axes.plot(means.confidence, means.right, marker=".", color=shades[arm], label=arm)
+            axes.plot(means.said, means.happened, marker=".", color=shades[arm], label=arm)
     for axes, name in zip(panels, strata, strict=True):
-        axes.plot(
-            [1 / len(cohort.classes), 1],
-            [1 / len(cohort.classes), 1],
-            color="0.7",
-            linestyle=":",
-        )
-        axes.set(title=name, xlabel="Confidence")
-    panels[0].set(ylabel="Accuracy")
+        axes.plot([0, 1], [0, 1], color="0.7", linestyle=":")
+        axes.set(title=name)
+    which = f"'{short(cohort.classes[1])}'" if len(cohort.classes) == 2 else "a class"
+    figure.supxlabel(f"The model's probability of {which}", fontsize="medium")
+    panels[0].set(ylabel="How often it is the label")
     legend_beside(panels[-1])
     return figure
 
 
-def forest(study: Study, rows: Sequence[Row], primary: int) -> Figure:
+def forest(study: Study, rows: Sequence[Row], primary: int) -> Figure | str:
     """Differences with their intervals, by baseline. The first `primary` were planned."""
+    if not rows:
+        return "No comparison has both of its arms trained, so there is nothing to draw."
     title, groups = study.results.title, dict[str, list[Line]]()
     for at, (arm, against, found, _) in enumerate(rows):
         kind = "Planned" if at < primary else "Not planned"

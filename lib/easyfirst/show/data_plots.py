@@ -2,23 +2,16 @@
 
 from collections.abc import Sequence
 
-import numpy as np
 import pandas as pd
 import seaborn as sns
 from matplotlib.figure import Figure
-from matplotlib.ticker import MaxNLocator
 
-from easyfirst.analysis.readers import shown_votes
+from easyfirst.analysis.readers import rater, shown_votes
 from easyfirst.data.cohort import Cohort
-from easyfirst.scheduling import PACES, pace, sampling_probabilities
-from easyfirst.settings import Pacing
-from easyfirst.show.tables import NO_READERS, NO_VOTES
 from easyfirst.show.theme import MOST_COLOURS, canvas, legend_beside, level_colours
 
 
-def reader_shares(cohort: Cohort) -> Figure | str:
-    if cohort.votes is None:
-        return NO_READERS
+def reader_shares(cohort: Cohort) -> Figure:
     shares = shown_votes(cohort).apply(lambda votes: votes.value_counts(normalize=True))
     shares = 100 * shares.reindex(cohort.counts.columns).fillna(0).T
     figure, (axes,) = canvas(size=(6.5, min(30, max(2.4, 1 + 0.22 * len(shares)))))
@@ -28,14 +21,12 @@ def reader_shares(cohort: Cohort) -> Figure | str:
         sns.heatmap(shares, cmap="Blues", ax=axes, **labels)
         return figure
     shares.iloc[::-1].plot.barh(stacked=True, width=0.75, ax=axes)
-    axes.set(xlabel="Share of the reader's votes (%)", xlim=(0, 100))
+    axes.set(xlabel=f"Share of the {rater(cohort)}'s votes (%)", xlim=(0, 100))
     legend_beside(axes, "vote")
     return figure
 
 
-def level_sizes(cohort: Cohort) -> Figure | str:
-    if not cohort.has_votes:
-        return NO_VOTES
+def level_sizes(cohort: Cohort) -> Figure:
     table, names = cohort.inside, cohort.level_names
     counts = pd.crosstab(table.level, table.label).reindex(columns=cohort.classes, fill_value=0)
     if len(cohort.classes) > MOST_COLOURS:
@@ -62,37 +53,4 @@ def stages(cohort: Cohort, sets: Sequence[pd.DataFrame]) -> Figure:
     counts.iloc[::-1].plot.barh(stacked=True, width=0.7, color=level_colours(len(names)), ax=axes)
     axes.set(xlabel="Training images")
     legend_beside(axes, "level")
-    return figure
-
-
-def probabilities_over_epochs(difficulty: np.ndarray, epochs: int, until: int) -> Figure:
-    numbers = range(1, epochs + 1)
-    course = np.array([sampling_probabilities(difficulty, number, until) for number in numbers])
-    ranked = np.argsort(difficulty)
-    places = {
-        "easiest": 0,
-        "lower quartile": 0.25,
-        "median": 0.5,
-        "upper quartile": 0.75,
-        "hardest": 1,
-    }
-    figure, (axes,) = canvas()
-    for (name, place), shade in zip(places.items(), level_colours(len(places)), strict=True):
-        image = ranked[round(place * (len(ranked) - 1))]
-        axes.plot(numbers, course[:, image] * len(ranked), marker=".", color=shade, label=name)
-    axes.set(xlabel="Epoch", ylabel="Probability, as a multiple of 1/N")
-    axes.xaxis.set_major_locator(MaxNLocator(integer=True))
-    legend_beside(axes, "image")
-    return figure
-
-
-def paces(pacing: Pacing) -> Figure:
-    progress = np.linspace(0, 1, 401)
-    figure, (axes,) = canvas()
-    for name, shade in zip(PACES, sns.color_palette(), strict=False):
-        shares = [100 * pace(name, pacing.start, done / pacing.until) for done in progress]
-        style = {"linewidth": 2.5} if name in pacing.functions else {"linestyle": ":"}
-        axes.plot(100 * progress, shares, color=shade, label=name, **style)
-    axes.set(xlabel="Training done (%)", ylabel="Images in use (%)", ylim=(0, 102))
-    legend_beside(axes, "solid: trained here")
     return figure

@@ -4,7 +4,6 @@ from __future__ import annotations
 
 import io
 import textwrap
-from collections.abc import Mapping
 from html import escape
 from typing import TYPE_CHECKING, Any
 
@@ -144,11 +143,6 @@ class Page:
             note = as_html(f"Part of this table is left out, because {PRIVATE}.")
             html += f"<p><small>{note}</small></p>"
         _show_html(f"<p><em>{escape(caption + self._mark)}</em></p>{html}", caption, trained)
-
-    def left_out(self, parts: Mapping[str, object]) -> None:
-        """Says once which parts of a notebook do not apply: each sentence whose value is true."""
-        if said := " ".join(sentence for sentence, holds in parts.items() if holds):
-            self._aside(said, "about")
 
     def _write(self, name: str, content: bytes | str) -> None:
         write_result(self._study.outputs, name, content, self._study.arms_in_use)

@@ -9,7 +9,6 @@ from matplotlib.figure import Figure
 
 from easyfirst.analysis.needs import lacking
 from easyfirst.errors import uninterrupted
-from easyfirst.show.tables import NO_VOTES
 from easyfirst.show.theme import canvas, short
 from easyfirst.study import Study
 
@@ -45,8 +44,6 @@ def _tiles(study: Study, rows: pd.DataFrame) -> list[Tile]:
 
 
 def examples_by_level(study: Study) -> Figure | str:
-    if not study.cohort.has_votes:
-        return NO_VOTES
     rows = study.cohort.train.sample(frac=1, random_state=0)
     in_turn = rows.iloc[np.argsort(rows.groupby(["level", "label"]).cumcount(), kind="stable")]
     names, levels = study.cohort.level_names, in_turn.groupby("level")

@@ -7,16 +7,16 @@ import numpy as np
 import pandas as pd
 
 from easyfirst.analysis import classes, performance, readers, summaries
+from easyfirst.analysis.comparisons import Row
 from easyfirst.analysis.questions import compared_arms
-from easyfirst.analysis.verdict import Row, contrast, in_points
+from easyfirst.analysis.verdict import contrast
+from easyfirst.analysis.wording import in_points
 from easyfirst.data.cohort import Cohort
 from easyfirst.errors import capital
 from easyfirst.evaluation.results import arm_list
 from easyfirst.store.cohorts import CohortRecord
 from easyfirst.study import Study
 
-NO_VOTES = "This data has no image with two votes, so there is no agreement to show."
-NO_READERS = "This data does not say who cast each vote, so there is nothing to show by reader."
 STARS = (
     "Stars are Wei et al.'s t-test over seeds, at p of 0.05, 0.01 and 0.001. It ignores which"
     " patients were tested, so it can mark a gain that the verdict calls inconclusive. Rely on the"
@@ -91,13 +91,21 @@ def main_tables(study: Study) -> Iterator[str]:
 
 def chosen_by_level(study: Study, arms: Sequence[str], metric: str) -> pd.DataFrame:
     """A metric (%) of each arm's held-out model, by test level."""
+    values = {arm: summaries.chosen_values(study.results, arm, metric) for arm in arm_list(arms)}
+    return _arms_by_level(study, values)
+
+
+def calibration(study: Study, arms: Sequence[str]) -> pd.DataFrame:
+    """Each arm's calibration error (%), by test level."""
+    values = {arm: summaries.calibration_errors(study.results, arm) for arm in arm_list(arms)}
+    return _arms_by_level(study, values)
+
+
+def _arms_by_level(study: Study, values: Mapping[str, pd.DataFrame]) -> pd.DataFrame:
     results = study.results
     rows = {
-        arm: {
-            "steps": sum(results.first(arm).steps),
-            **_by_level(results.cohort(arm), summaries.chosen_values(results, arm, metric)),
-        }
-        for arm in arm_list(arms)
+        arm: {"steps": sum(results.first(arm).steps), **_by_level(results.cohort(arm), own)}
+        for arm, own in values.items()
     }
     return pd.DataFrame.from_dict(rows, orient="index").rename_axis("arm")
 
@@ -120,22 +128,23 @@ def votes_or_counts(cohort: Cohort) -> pd.DataFrame:
     return readers.shown_votes(cohort) if is_few else cohort.counts
 
 
-def pairwise_agreement(cohort: Cohort) -> pd.DataFrame | str:
-    """Wei et al.'s Table 2, or each reader's mean when there are too many for a matrix."""
-    if cohort.votes is None:
-        return NO_READERS
-    agreement = 100 * readers.between_readers(cohort, cohort.table.index)[0].rename_axis("reader")
-    if len(agreement) > MOST_READERS_SHOWN:
-        return agreement.mean().round(1).to_frame("mean with the others").rename_axis("reader")
+def reader_votes(cohort: Cohort) -> pd.DataFrame:
+    found = readers.votes_and_agreement(cohort)
+    agreement = found.pop("agreement").map(lambda value: spread([value]))
+    return found.assign(**{"agreement with the others (%)": agreement})
+
+
+def pairwise_agreement(cohort: Cohort) -> pd.DataFrame:
+    """Wei et al.'s Table 2, or a row a reader when there are too many for a matrix."""
+    if readers.shown_votes(cohort).shape[1] > MOST_READERS_SHOWN:
+        return reader_votes(cohort)
+    agreement = 100 * readers.between_readers(cohort, cohort.table.index)[0]
+    agreement = agreement.rename_axis(readers.rater(cohort))
     above = np.triu(np.ones(agreement.shape, dtype=bool), 1)
     return agreement.map(lambda value: spread([value], 1)).where(above, "").iloc[:-1, 1:]
 
 
-def count_statistics(
-    cohort: Cohort, rows: pd.Index, published: Sequence[str]
-) -> pd.DataFrame | str:
-    if not cohort.has_votes:
-        return NO_VOTES
+def count_statistics(cohort: Cohort, rows: pd.Index, published: Sequence[str]) -> pd.DataFrame:
     ours = readers.from_counts(cohort.counts.loc[rows]).rename_axis("measure")
     return pd.DataFrame({"this data": ours, "Wei et al., on MHIST": list(published)})
 
@@ -202,6 +211,21 @@ def flattery(study: Study, arms: Sequence[str]) -> pd.DataFrame:
     return (100 * summaries.flattery(study.results, arms)).map("{:z.1f}".format)
 
 
+def _with_the_cut(table: pd.DataFrame, study: Study, arm: str) -> pd.DataFrame:
+    """Rates mean nothing without the rule by which a model names a class."""
+    cohort = study.results.cohort(arm)
+    rule = "the likeliest class, after dividing by each class's share of the loss's weight"
+    if len(cohort.classes) == 2:
+        rule = "the positive class from a threshold of 0.5, as there are no validation images"
+    if len(cohort.classes) == 2 and len(cohort.validation):
+        rule = (
+            "the positive class from the threshold that gave the best sum of sensitivity and"
+            " specificity on validation"
+        )
+    table.attrs["note"] = f"Each model names {rule}."
+    return table
+
+
 def performance_of(study: Study, arms: Sequence[str]) -> pd.DataFrame:
     """Each arm's AUC, sensitivity and specificity, out of 100, with 95% intervals."""
     found = performance.table(study, arms)
@@ -209,13 +233,14 @@ def performance_of(study: Study, arms: Sequence[str]) -> pd.DataFrame:
     found = found.assign(cell=cells, images=found.split.replace({"test": "internal"}))
     table = found.pivot_table("cell", ["arm", "images"], "metric", "first", sort=False)
     table = table.rename(columns={"auc": "AUC"}).rename_axis(columns=None)
-    return table if "external" in set(found.split) else table.droplevel("images")
+    table = table if "external" in set(found.split) else table.droplevel("images")
+    return _with_the_cut(table, study, arms[0])
 
 
 def by_class(study: Study, arms: Sequence[str]) -> pd.DataFrame:
     rates = pd.concat({arm: classes.by_class(study.results, arm) for arm in arms}, names=["arm"])
     grouped = rates.groupby(["arm", "class"], sort=False)
-    return grouped.agg(spread).assign(images=grouped.images.max())
+    return _with_the_cut(grouped.agg(spread).assign(images=grouped.images.max()), study, arms[0])
 
 
 def by_site(study: Study, arms: Sequence[str]) -> pd.DataFrame:
@@ -228,15 +253,15 @@ def by_site(study: Study, arms: Sequence[str]) -> pd.DataFrame:
         for arm in arms
     }
     table = pd.concat(of_arm, names=["arm", "images"]).rename(columns=names)
-    return table.rename(index={"all": "all internal", "external": "all external"}, level="images")
+    table = table.rename(index={"all": "all internal", "external": "all external"}, level="images")
+    return _with_the_cut(table, study, arms[0])
 
 
-def reader_habits(habits: pd.DataFrame) -> pd.DataFrame:
-    """Dawid and Skene's table or, where that is too large to read, each reader's mean hit rate."""
-    if len(habits) <= 4 * MOST_READERS_SHOWN and habits.shape[1] <= 8:
-        return habits
-    hits = pd.Series([habits.loc[row, row[1]] for row in habits.index], habits.index)
-    return hits.groupby("reader", sort=False).mean().to_frame("share of answers that are right")
+def reader_habits(habits: pd.DataFrame) -> pd.DataFrame | str:
+    """Dawid and Skene's table."""
+    if len(habits) > 4 * MOST_READERS_SHOWN or habits.shape[1] > 8:
+        return "There are too many readers or answers to show each one's habits."
+    return habits
 
 
 def in_conditions(found: pd.DataFrame, titles: Mapping[str, str]) -> pd.DataFrame:
