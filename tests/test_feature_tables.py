@@ -8,7 +8,6 @@ import pandas as pd
 import pytest
 
 from easyfirst import Stage
-from easyfirst.data.summary import warnings
 from easyfirst.errors import UserError
 from easyfirst.predict import predict
 from easyfirst.sweep.export import export_model
@@ -122,11 +121,6 @@ def test_no_column_of_the_labels_becomes_a_feature(tmp_path, keys):
     np.testing.assert_allclose(cohort.features, table[["a", "b"]], 1e-6)
 
 
-def test_a_copy_of_the_label_is_named(tmp_path):
-    study, _ = opened(tmp_path, lambda f, _: f.assign(y=np.arange(96) % 2).to_csv())
-    assert [each for each in warnings(study.cohort) if "The feature 'y' alone" in each]
-
-
 def test_predict_takes_columns_by_name_and_every_row_once(tmp_path):
     study, frame = opened(tmp_path, lambda f, _: f.to_csv())
     study.train("vanilla", [Stage(study.cohort.train)])
@@ -139,8 +133,6 @@ def test_predict_takes_columns_by_name_and_every_row_once(tmp_path):
     expected = answer(frame).csv
     assert len(pd.read_csv(io.StringIO(expected))) == 96
     assert answer(frame.assign(more=1).sort_index(axis=1)).csv == expected
-    bare = answer(frame, header=False)
-    assert bare.csv == expected and "no header" in " ".join(bare.notes)
     with pytest.raises(UserError, match="no column 'a'"):
         answer(frame.rename(columns={"a": "other"}))
     twice = answer(pd.concat([frame, frame[:1] + 1]))

@@ -216,7 +216,7 @@ def test_an_image_is_encoded_once_for_all_seeds_folds_and_studies(tmp_path, own_
 def test_a_frozen_encoder_gets_its_own_normalisation(tmp_path):
     source = timm.create_model("resnet10t", num_classes=0).eval()
     save_file(source.state_dict(), tmp_path / "w.safetensors")
-    model = FROZEN | {"name": "resnet10t", "pretrained": "w.safetensors"}
+    model = FROZEN | {"name": "resnet10t.c3_in1k", "pretrained": "w.safetensors"}
     study = reopen(make_study_file(tmp_path, model=model))
     mean, sd = torch.tensor([[0.485, 0.456, 0.406], [0.229, 0.224, 0.225]])[..., None, None]
     expected = source((torch.tensor(study.cohort.pixels) / 255 - mean) / sd).detach()

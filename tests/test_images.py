@@ -230,18 +230,18 @@ def test_a_radiograph_gets_its_own_window_and_its_polarity_last(tmp_path):
     np.testing.assert_allclose(found, [LEVELS] * 6 + [255 - LEVELS], atol=1)
 
 
-def test_ct_keeps_one_window_that_padding_does_not_stretch(tmp_path):
+def test_mr_keeps_one_window_that_padding_does_not_stretch(tmp_path):
     for at, values in enumerate([RAMP, RAMP // 2]):
         values = values.astype(np.int16)
         values[0, 1] = -32768
         own = {"WindowCenter": 40, "WindowWidth": 80, "RescaleSlope": 1, "RescaleIntercept": -1024}
-        file = dicom(values, Modality="CT", BitsStored=16, **own)
+        file = dicom(values, Modality="MR", BitsStored=16, **own)
         file.add_new("PixelPaddingValue", *[("SS", -32768), ("US", 32768)][at])
         file.save_as(tmp_path / f"{at}.dcm", enforce_file_format=True)
     found, expected = prepared(tmp_path), np.where(LEVELS == 1, 0, LEVELS)
     assert tuple(found.preparation.window) == (-1024, 3071) and (found.array[0] == expected).all()
     assert found.array[1].max() == 127
-    # 4 and 20 HU, by the standard's (x - 39.5) / 79 + 0.5.
+    # The values 4 and 20, by the standard's (x - 39.5) / 79 + 0.5.
     np.testing.assert_allclose(
         prepared(tmp_path, window="file").array[0, 0, 4, :2], [13, 65], atol=1
     )

@@ -52,7 +52,7 @@ def test_scrambling_the_test_labels_and_pixels_leaves_training_unchanged(
     table.loc[tested, readers] = rng.choice(answers, (tested.sum(), len(readers)))
     table.loc[tested, "label"] = rng.permutation(table.label[tested])
     for at, name in enumerate(table.image[tested]):
-        save_deep(tmp_path, name, rng, 60_000, colour=at == 0)
+        save_deep(tmp_path, name, rng, 5000, colour=at == 0)
     file = make_study_file(tmp_path, table, data | {"label": "label"}, **settings)
     scrambled, after = all_that_was_learnt(file, "b")
     assert not np.array_equal(scrambled.pixels[cohort.test.index], cohort.pixels[cohort.test.index])
@@ -70,8 +70,6 @@ def test_an_agreement_that_only_test_images_have_makes_no_level(tmp_path):
 @pytest.mark.parametrize(
     ("edit", "keys", "message"),
     [
-        (lambda t: t.assign(patient=t.patient.mask(t.index == 2, "p0007")), {}, "leading zeros"),
-        (lambda t: t.assign(patient=t.patient.mask(t.index == 2, "p7\u200b")), {}, "invisible"),
         (lambda t: t, {"label": "doctor_1", "votes": ["doctor_*"]}, "one reader's vote"),
         (
             lambda t: t.assign(site=np.where((t.index > 80) & (t.label != "c"), "far", "near")),

@@ -82,4 +82,4 @@ def test_warnings_for_no_groups_and_a_level_of_one_class(tmp_path, study):
     table = simulate(tmp_path)
     table = table[(table.index % 8 != 1)]
     found = " ".join(warnings(Study(make_study_file(tmp_path, table, {"group": None})).cohort))
-    assert "no groups" in found and "Level 1 holds nearly one class: 100%" in found
+    assert "its own patient" in found and "Level 1 holds nearly one class: 100%" in found

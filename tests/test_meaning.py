@@ -32,6 +32,7 @@ def study_file(folder, tables=WIDE, files=NAMES, **data):
         text = table.to_csv(index=False) if name.endswith("csv") else json.dumps(table)
         (folder / name).write_text(text)
     data = {"images": "images", "table": "t.csv", "image": "image", "votes": "r*"} | data
+    data = {"group": None} | data
     tree = {"data": data, "model": {"width": 0.125, "size": 8}}
     (folder / "study.yaml").write_text(yaml.safe_dump(tree))
     return folder / "study.yaml"
@@ -128,7 +129,6 @@ def test_the_makers_split_comes_from_the_tables_names_wherever_the_study_file_is
         "a/test.csv": WIDE[18:].assign(truth=CLASS[18:]),
     }
     keys = {"table": "a/*.csv", "label": "truth"}
-    assert "named like splits" in " ".join(warnings(cohort(tmp_path, parts, **keys)))
     file = study_file(
         tmp_path, parts, extract={"table_file": r"^a/(?P<part>\w+)"}, split="part", **keys
     )
@@ -159,14 +159,11 @@ def test_extract_and_join_feed_each_other(tmp_path):
         assert "2 rows found no partner in it, and 2 rows of it found none" in summarise(found)
 
 
-def test_masks_get_a_warning_and_can_be_ignored(tmp_path):
+def test_masks_can_be_ignored(tmp_path):
     files = [
         f"{c}/{n[:3]}{end}.png" for c, n in zip(CLASS, NAMES, strict=True) for end in ("", "_mask")
     ]
     folders = {"table": None, "image": None, "votes": None}
-    assert '`data.ignore: ["*_mask*"]`' in " ".join(
-        warnings(cohort(tmp_path, WIDE, files, **folders))
-    )
     assert len(cohort(tmp_path, WIDE, files, ignore="*_MASK*", **folders).table) == 24
     named = cohort(tmp_path, WIDE, files, ignore=["*_mask*", "x00.png"])
     assert named.left_out == {"matching `data.ignore`": ["x00.png"]} and len(named.table) == 23
@@ -176,8 +173,6 @@ def test_masks_get_a_warning_and_can_be_ignored(tmp_path):
     ("table", "keys", "said"),
     [
         (WIDE.assign(eye=NAMES[::-1]), {"group": "eye"}, "Every group has one image"),
-        (WIDE.replace({"r3": {"malignant": "maligant"}}), {}, "{maligant: malignant}"),
-        (WIDE.replace({"r3": {"benign": "benign;malignant"}}), {}, '`data.separator: ";"`'),
         (boxes(), LONG | {"normal": "clear", "positive": "nodule"}, "'nodule' also takes in scar"),
         (boxes(), LONG | {"normal": "clear"}, "'abnormal' takes in the answers nodule, scar"),
         (

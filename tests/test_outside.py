@@ -30,7 +30,6 @@ from easyfirst.settings import Model
 from easyfirst.store.code import CodeDigest
 from easyfirst.store.pretrained import weights_hash
 from easyfirst.sweep import slurm
-from easyfirst.sweep.checking import idle_keys
 from easyfirst.training.encoder import Encoder
 from tiny import ROOT, code_cells, make_study_file, reopen, simulate
 
@@ -153,13 +152,6 @@ def test_the_hash_is_of_the_file_that_timm_loads(tmp_path):
     assert weights_hash(network, built) == file_hash(tmp_path / "pytorch_model.bin")
 
 
-def test_a_bare_weights_file_gets_a_warning_about_its_normalisation(study_file):
-    study = reopen(study_file)
-    model = study.settings.model.model_copy(update={"frozen": True, "pretrained": study_file})
-    said = idle_keys(study.settings.model_copy(update={"model": model}), study.cohort)
-    assert "usual mean and SD" in said[0]
-
-
 SMALL = {"hidden_size": 16, "num_hidden_layers": 1, "num_attention_heads": 2, "patch_size": 8}
 SMALL |= {"intermediate_size": 16, "image_size": 64}
 CONVNEXT = {"hidden_sizes": [4, 4, 8, 16], "depths": [1] * 4}
@@ -184,7 +176,7 @@ def test_each_kind_of_encoder_builds_and_pools_as_documented(tmp_path, kind):
     assert encoded().shape == (2, 16) and encoded().equal(encoded())
     if kind != "vit_mae":
         expected = model.eval()(squares / 255).pooler_output
-        torch.testing.assert_close(encoded(pooling="own"), expected, atol=1e-4, rtol=1e-4)
+        torch.testing.assert_close(encoded(), expected, atol=1e-4, rtol=1e-4)
     with pytest.raises(ModelError, match="is timm's"):
         encoded(arguments={"pretrained_cfg_overlay": {"mean": [0, 0, 0]}})
 

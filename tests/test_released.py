@@ -3,6 +3,7 @@
 import io
 import json
 import pkgutil
+import re
 
 import numpy as np
 import pandas as pd
@@ -10,6 +11,7 @@ import pytest
 
 from easyfirst import Stage, Study
 from easyfirst.cli import main
+from easyfirst.errors import UserError
 from easyfirst.scheduling import blend, by_ease, paced
 from easyfirst.settings.studyfile import load_settings
 from tiny import easyfirst, released, run_cells, trained
@@ -28,12 +30,24 @@ PATHS = {  # what the released docs show
     ".errors": "DoesNotApplyError UserError",
     ".show": "Page",
 }
-FOLDERS = {"format 1": (1, "pixels"), "format 2": (2, "pixels"), "heads": (2, "embeddings")}
+PIXELS = ["1/pixels", "2/pixels", "3/pixels"]
+# Today's defaults would train these again, for that reason.
+CHANGED = {
+    "2/embeddings": "head now starts",
+    "3/embeddings": "head now starts",
+    "3/encoder": "pools in its own way",
+    "3/ct": "0007 and 7",
+    "3/defaults": "`data.group` is not set",
+}
 
 
-@pytest.fixture(params=FOLDERS)
+def over(names):
+    return pytest.mark.parametrize("folder", list(names), indirect=True)
+
+
+@pytest.fixture
 def folder(request, tmp_path):
-    version, name = FOLDERS[request.param]
+    version, name = request.param.split("/")
     return released(version, tmp_path) / name
 
 
@@ -59,6 +73,7 @@ def test_the_import_paths(module):
         assert callable(pkgutil.resolve_name(f"easyfirst{module}:{name}"))
 
 
+@over([*PIXELS, *CHANGED, "3/by-hand"])
 def test_a_folder_opens_whole_and_is_not_written_to(folder):
     before = {path: path.read_bytes() for path in folder.rglob("*") if path.is_file()}
     results = Study(study_file(folder), folder / "out").results
@@ -68,29 +83,92 @@ def test_a_folder_opens_whole_and_is_not_written_to(folder):
     assert before == {path: path.read_bytes() for path in folder.rglob("*") if path.is_file()}
 
 
-def test_a_folder_predicts(folder, capsys):
-    (inputs,) = [*folder.glob("images.zip"), *folder.glob("features.csv")]
-    assert main(["predict", str(folder / "out"), str(inputs)]) == 0
-    found = pd.read_csv(io.StringIO(capsys.readouterr().out))
-    pd.testing.assert_frame_equal(found, pd.read_csv(folder / "predicted.csv"), atol=1e-4)
+def assert_predicts(model, expected):
+    (inputs,) = [*expected.parent.glob("images.zip"), *expected.parent.glob("features.csv")]
+    found = pd.read_csv(io.StringIO(easyfirst("predict", model, inputs).stdout))
+    pd.testing.assert_frame_equal(found, pd.read_csv(expected), atol=1e-4)
 
 
+@over([*PIXELS, *CHANGED])
+def test_a_folder_predicts(folder):
+    assert_predicts(folder / "out", folder / "predicted.csv")
+
+
+@over(name for name in [*PIXELS, *CHANGED] if name[0] == "3")
+def test_a_folder_exports_the_model_that_it_did(folder, own_cache, monkeypatch):
+    monkeypatch.chdir(folder)
+    easyfirst("export", "out", "--arm", "mine", "--out", "again")
+    for model in ("exported", "again"):
+        assert_predicts(model, folder / "exported.csv")
+
+
+@pytest.mark.parametrize(("folder", "reason"), CHANGED.items(), indirect=["folder"])
+def test_a_folder_says_why_a_new_run_would_train_again(folder, reason, capsys):
+    before = (folder / "out" / "results.csv").read_bytes()
+    study = Study(study_file(folder), folder / "out", only_seeds=0)
+    assert "vanilla" in study.results.arms and reason in capsys.readouterr().err
+    if study.refusal:
+        for command in (["check"], ["run", "--out", study.out], ["tune", "--out", study.out]):
+            assert reason in easyfirst(*command, folder / "study.yaml", expect=1).stderr
+        with pytest.raises(UserError, match=reason):
+            study.train("vanilla", [Stage(study.cohort.train)])
+    else:
+        count = len(trained(study.out))
+        study.train("vanilla", [Stage(study.cohort.train)])
+        assert len(trained(study.out)) == count + 1 and study.results.arms == ["vanilla"]
+    assert (folder / "out" / "results.csv").read_bytes() == before
+
+
+@over(["3/defaults"])
+def test_the_changelogs_keys_keep_the_old_ways(folder, capsys):
+    file, count = folder / "study.yaml", len(trained(folder / "out"))
+    assert Study(load_settings(file, ["data.group=null"]), folder / "out").refusal
+    keys = ["data.group=null", "model.pretrained=false"]
+    study = Study(load_settings(file, keys), folder / "out")
+    assert study.results.arms == ["vanilla", "mine"]
+    assert re.search("upside down.*healthy class", capsys.readouterr().err)
+    keys += ["training.augment=histology", "data.positive=normal"]
+    study = Study(load_settings(file, keys), folder / "out")
+    study.train("vanilla", [Stage(study.cohort.train)])
+    assert study.results.arms == ["vanilla", "mine"] and len(trained(study.out)) == count
+
+
+@over(["3/pixels"])
+@pytest.mark.parametrize("is_run_again", [False, True])
+def test_a_key_that_bears_on_few_arms_hides_only_those(folder, is_run_again):
+    def arms(*keys):
+        return set(Study(load_settings(folder / "study.yaml", keys), folder / "out").results.arms)
+
+    if is_run_again:
+        run_cells(folder / "mine.ipynb", folder / "study.yaml", folder / "out")
+    every = {"vanilla", "mine", "vog", "paced"}
+    assert arms() == arms("vog.parts=3") == every
+    assert arms("pacing.start=0.5") == every - ({"paced"} if is_run_again else {"paced", "vog"})
+    assert arms("vog.checkpoints=[2]") == every - {"vog"}
+    assert not arms("training.epochs=3")
+
+
+@over([*PIXELS, "3/by-hand"])
 def test_by_hand_its_notebook_trains_nothing_and_computes_no_score(folder, monkeypatch):
     out = folder / "out"
     before, old = trained(out), pd.read_csv(out / "results.csv")
     monkeypatch.setattr(Study, "models", None)
     study = run_cells(folder / "mine.ipynb", study_file(folder), out)["study"]
-    assert list(study.results.runs("vog")) == list(study.results.runs("sure")) == [0, 1]
+    assert study.results.arms[:2] == list(old.arm.unique())[:2]
+    assert list(study.results.runs("vog")) == [0, 1]
     assert trained(out) == before and (out / "verdict.csv").exists()
     assert_holds(pd.read_csv(out / "results.csv"), old)
 
 
 @pytest.mark.slow
+@over(PIXELS)
 def test_a_new_sweep_trains_nothing(folder):
     out, before = folder / "out", trained(folder / "out")
     results, verdict = (pd.read_csv(out / name) for name in ("results.csv", "verdict.csv"))
     options = ["--set", f"notebooks=[{folder}/mine.ipynb, 09_verdict]"]
-    if json.loads((out / "store" / "format.json").read_text())["format"] == 1:
+    if (folder / "exported").exists():  # format 3's has questions of its own
+        options = []
+    elif json.loads((out / "store" / "format.json").read_text())["format"] == 1:
         options += ["--set", "verdict_stage=validation"]  # that was its rule
     easyfirst("run", study_file(folder), "--out", out, *options)
     assert trained(out) == before and 'class="answer"' in (out / "report.html").read_text()
@@ -101,13 +179,15 @@ def test_a_new_sweep_trains_nothing(folder):
     assert list(new) == list(verdict)
 
 
-@pytest.mark.parametrize("name", ["pixels", "embeddings"])
-def test_compare_reads_format_2(tmp_path, capsys, name):
-    out = released(2, tmp_path) / name / "out"
+@over([*PIXELS[1:], *CHANGED, "3/by-hand"])
+def test_compare_reads_a_folder(folder, capsys):
+    out = folder / "out"
     assert main(["compare", str(out)]) == 0
     new, old = pd.read_csv(io.StringIO(capsys.readouterr().out)), pd.read_csv(out / "verdict.csv")
     pd.testing.assert_frame_equal(new.iloc[:, :4], old.iloc[:, :4])
-    assert set(new.metric) == {"auc", "external_auc"} and new.low.notna().all()
+    assert new.low.notna().all()
+    if json.loads((out / "store" / "format.json").read_text())["format"] == 3:
+        pd.testing.assert_frame_equal(new, old)
 
 
 def test_stage_keys(tmp_path):

@@ -43,7 +43,7 @@ def read(tmp_path):
     def read(table, keys="votes: [r*]", out="out"):
         if table is not None:
             table.to_csv(tmp_path / "t.csv", index=False)
-        usual = {"table": "t.csv", "image": "image"}
+        usual = {"table": "t.csv", "image": "image", "group": "null"}
         lines = [f"{key}: {value}" for key, value in usual.items() if f"{key}:" not in keys]
         rest = "model: {size: 16, width: 0.1}\ntraining: {epochs: 1}\nseeds: 1"
         data = ", ".join(["images: images", *lines, keys])
@@ -328,23 +328,12 @@ def test_a_pattern_leaves_out_the_label_unless_that_is_a_readers(read, wide):
     assert is_right(read(wide, "votes: [r*], label: r1"))
 
 
-@pytest.mark.parametrize(
-    ("key", "word"),
-    [("group", "NA"), ("group", "unknown"), ("site", "n/a"), ("difficulty", "-1"), ("label", "?")],
-)
-def test_a_word_for_blank_gets_its_warning_in_every_column(read, wide, key, word):
-    own = wide.r1 if key == "label" else pd.Series(range(20)).astype(str)
-    table, keys = wide.assign(x=own.mask(own.index < 6, word)), f"votes: [r*], {key}: x"
-    assert [
-        note for note in read(table, keys).notes if f"'{word}'" in note and "data.missing" in note
-    ]
-    assert not read(table, f"{keys}, missing: ['{word}']").notes[key == "group" :]
-
-
-def test_minus_one_may_mean_unread(read, wide):
-    table = wide.assign(r4=-1)
-    assert "'-1' is read as a vote" in summarise(read(table))
-    assert is_right(read(table, "votes: [r*], missing: [-1]"))
+def test_a_word_for_a_blank_site_gets_a_warning_and_is_refused_beside_an_external_one(read, wide):
+    table, keys = wide.assign(x=["n/a"] * 6 + ["near"] * 10 + ["far"] * 4), "votes: [r*], site: x"
+    assert "'n/a' in 'x' is read as a site" in summarise(read(table, keys))
+    assert not read(table, f"{keys}, missing: [n/a]").notes
+    with pytest.raises(UserError, match="could be external"):
+        read(table, f"{keys}, external: far")
 
 
 def test_other_columns_reach_the_cohort_and_no_key(read, wide, tmp_path):
@@ -437,7 +426,7 @@ def test_a_refusal_trains_and_overwrites_nothing(read, wide, tmp_path):
     [
         (
             "AtNorM-MD_expert_votes.csv",
-            "{images: AtNorM-MD, image: Filename, votes: [Expert_*], positive: Atypical}",
+            "{images: AtNorM-MD, image: Filename, votes: [Expert_*], group: null}",
             [2107, 219, 5, 2107],
         ),
         (

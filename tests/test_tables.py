@@ -134,7 +134,7 @@ def test_ids_007_and_7_differ_and_none_is_a_class(read, table, tmp_path):
     for at, name in enumerate(["007", "7"]):
         save_noise(tmp_path / "images" / f"{name}.png", 100 + at)
         table.loc[at, ["image", "patient"]] = name
-    cohort = read(table)
+    cohort = read(table, classes=["NA", "None"], positive="None")
     assert cohort.classes == ["NA", "None"]
     assert cohort.table[["image", "group"]][:2].to_numpy().tolist() == [["007", "007"], ["7", "7"]]
 

@@ -94,9 +94,11 @@ class Origin:
         write(out / FILE, json.dumps(asdict(self)))
 
     def changes_since(self, earlier: "Origin", incidental: bool = False) -> list[str]:
+        # Format 1's settings.yaml spells out `private: false`, which was only the default.
+        before = [key for key in earlier.changed if key != "private" or earlier.reading > 1]
         found = [
             f"{key} from {_text(was)} to {_text(now)}"
-            for key in dict.fromkeys([*self.changed, *earlier.changed])
+            for key in dict.fromkeys([*self.changed, *before])
             if (was := earlier.settings.get(key)) != (now := self.settings.get(key))
             and (incidental or not _is_incidental(key))
         ]

@@ -97,9 +97,10 @@ def _copy_encoder(study: Study, run: Run, facts: dict[str, str], folder: Path) -
     source = encoder_folder(run.network)
     if not read_json(source / "config.json") or load_weights(source / "model.safetensors") is None:
         # The cache was emptied, or is another node's.
-        usual = study.settings.model
-        own = Model.model_validate({"pooling": None} | run.network)
-        cached_encoder(usual if encoder_folder(identify(usual)) == source else own)
+        network = (study.earlier or study).settings.model
+        if encoder_folder(identify(network)) != source:
+            network = Model.model_validate({"pooling": None} | run.network)
+        cached_encoder(network)
     (folder / ENCODER).mkdir(parents=True, exist_ok=True)
     for name in ("config.json", "model.safetensors"):
         shutil.copyfile(source / name, folder / ENCODER / name)

@@ -123,15 +123,16 @@ def _merge(rare: str, usual: str) -> str:
     return f"If it is a misspelling, add `rename: {{{rare}: {usual}}}` under `data`."
 
 
-def joined(classes: Collection[str], spelling: dict[str, str]) -> list[str]:
-    """What to decide, if some of these classes look like several answers in one cell."""
+def joined(answers: Collection[str], spelling: dict[str, str]) -> list[str]:
+    """What to decide, if some of these answers look like several answers in one cell."""
     for mark in JOINERS:
         test = any if mark in "|;" else all
-        for answer in (answer for answer in classes if mark in answer):
+        for answer in (answer for answer in answers if mark in answer):
             if test(part.strip() in spelling for part in answer.split(mark)):
                 return [
                     f"'{spelling[answer]}' looks like several answers in one cell. To ask about one"
-                    f' of them, set `data.finding` and `data.separator: "{mark}"`. {IF_A_CLASS}'
+                    f' of them, set `data.finding` and `data.separator: "{mark}"`. {IF_UNSURE}'
+                    f" {IF_A_CLASS}"
                 ]
     return []
 

@@ -4,7 +4,7 @@ import re
 
 # From the least healthy to the most: beside `normal`, it is `benign` that is looked for.
 WORDS = [
-    "benign benigne bénin benigno gutartig typical hyperplastic nevus naevus nevi",
+    "benign benigne bénin benigno gutartig typical hyperplastic nevus naevus nevi low",
     "normal normale normals healthy gesund sain sano unauffällig unremarkable control controls"
     " negative negativ neg absent false no none nil clear intact background other others",
 ]
@@ -18,7 +18,7 @@ def health(name: str) -> int:
     text = " ".join(words)
     if re.match(HEALTHY_NEGATED, text):
         return -1
-    if re.match(NEGATED, text) or words[-1:] == ["free"]:
+    if re.match(NEGATED, text) or words[-1:] == ["free"] or name.startswith("-"):
         return len(WORDS)
     ranks = (rank for rank, own in enumerate(WORDS, 1) if set(words) & set(own.split()))
     return max(ranks, default=0)

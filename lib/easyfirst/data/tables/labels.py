@@ -217,7 +217,13 @@ def _review(
     every = totals.add(ballots.labels.answer.value_counts(), fill_value=0)
     is_rare = (every < every.max() / 4) | ~every.index.isin([*order, *classes.merged])
     is_rare &= ~every.index.isin(declared)
-    rows.decisions += joined([name for name in order if name not in declared], spelling)
+    # Several findings in one cell are rightly abnormal, unless one of them is normal.
+    unclear = [
+        name
+        for name in every.index.difference(list(declared))
+        if name not in classes.merged or any(normal in name for normal in classes.normal)
+    ]
+    rows.decisions += joined(unclear, spelling)
     rows.decisions += misspelt(
         every.index[is_rare], every.index[~is_rare], spelling, classes.merged
     )
