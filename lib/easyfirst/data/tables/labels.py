@@ -68,7 +68,8 @@ class _Classes:
             name = data.positive or ("abnormal" if others[1:] else self.spelling[others[0]])
             if plain_form(name) in self.normal:
                 raise UserError(f"`data.positive`: '{name}' is also in `data.normal`.")
-            if plain_form(name) in others and others[1:]:
+            given = ballots.labels.answer if data.label else others
+            if plain_form(name) in set(given) and others[1:]:
                 rest = [self.spelling[each] for each in others if each != plain_form(name)]
                 rows.notes.append(
                     f"The positive class '{name}' also takes in {listing(rest)}, as all that is not"
