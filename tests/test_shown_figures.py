@@ -9,6 +9,7 @@ import pytest
 import torch
 from scipy.stats import spearmanr
 from sklearn.calibration import calibration_curve
+from sklearn.metrics import cohen_kappa_score
 
 from easyfirst import Stage
 from easyfirst.analysis import findings, readers
@@ -18,7 +19,7 @@ from easyfirst.errors import UserError
 from easyfirst.show import Page, arm_plots, tables
 from easyfirst.stage import Epoch
 from easyfirst.standard_arms import CONTROLS
-from tiny import ROOT, code_cells, make_study_file, plant, run_cells, simulate
+from tiny import ROOT, code_cells, make_study_file, plant, reopen, run_cells, simulate
 
 DOCUMENTED = re.findall(r"(?s)```python\n(.*?)```", (ROOT / "docs/experiments.md").read_text())
 
@@ -182,3 +183,24 @@ def test_the_curriculum_is_trained_with_its_own_controls(study_file, monkeypatch
     plant(monkeypatch)
     study = run_cells(notebook(number), study_file, study_file.parent / "out", 0, False)["study"]
     assert study.results.first("curriculum").controls == list(CONTROLS)
+
+
+@pytest.mark.parametrize("classes", ["ab", "abc"])
+def test_the_readers_meet_the_class_that_the_model_names(tmp_path, monkeypatch, classes):
+    """With a rare class and no validation, that is not the likeliest."""
+    plant(monkeypatch)
+    table = simulate(tmp_path, 240, 3, classes)
+    table = table[(table.label != "b") | (table.split == "test") | (table.index < 40)]
+    study = reopen(make_study_file(tmp_path, table, {"validation": 0}), "training.balance=none")
+    study.train("vanilla", [Stage(study.cohort.train)])
+    test, found = study.cohort.test, study.results.test_probabilities("vanilla")[0]
+    shares = study.cohort.train.target.value_counts(normalize=True).sort_index().to_numpy()
+    shares = shares if classes == "abc" else (shares * 50).round() / 50  # the curve's steps
+    named = (found / shares).argmax(axis=1)
+    assert (named != found.argmax(axis=1)).any()
+    curves = readers.model_kappas(study, ["vanilla"], named=True)
+    assert (readers.model_answers(study, "vanilla", curves)[0].argmax(axis=1) == named).all()
+    votes = study.cohort.votes.loc[test.index]
+    kappas = [cohen_kappa_score(np.array(list(classes))[named], votes[each]) for each in votes]
+    assert curves[curves.chosen].kappa.item() == pytest.approx(np.mean(kappas))
+    assert "dividing" in tables.by_class(study, ["vanilla"]).attrs["note"]

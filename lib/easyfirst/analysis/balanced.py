@@ -4,7 +4,7 @@ import numpy as np
 import pandas as pd
 from sklearn.metrics import f1_score, recall_score
 
-from easyfirst.evaluation.metrics import auc, decide
+from easyfirst.evaluation.metrics import Threshold, auc, decide
 from easyfirst.evaluation.results import arm_list
 from easyfirst.study import Study
 
@@ -21,7 +21,7 @@ def parts(labels: np.ndarray, count: int | None) -> list[np.ndarray]:
 
 
 def zhou_metrics(
-    labels: np.ndarray, probabilities: np.ndarray, threshold: float | None = None
+    labels: np.ndarray, probabilities: np.ndarray, threshold: Threshold = None
 ) -> dict[str, float]:
     predicted, present = decide(probabilities, threshold), np.unique(labels)
     accuracy, area = (predicted == labels).mean(), float(auc(labels, probabilities))

@@ -11,7 +11,7 @@ import numpy as np
 import pandas as pd
 
 from easyfirst.data.cohort import Cohort
-from easyfirst.evaluation.metrics import decide
+from easyfirst.evaluation.metrics import Threshold, decide
 from easyfirst.evaluation.protocols import last_best
 from easyfirst.evaluation.results import arm_list
 from easyfirst.study import Study
@@ -108,7 +108,9 @@ def from_counts(counts: pd.DataFrame) -> pd.Series:
     )
 
 
-def kappa_curve(probabilities: np.ndarray, readers: np.ndarray, rule: Any = None) -> np.ndarray:
+def kappa_curve(
+    probabilities: np.ndarray, readers: np.ndarray, rule: Threshold = None
+) -> np.ndarray:
     """A model's mean kappa with the readers at each threshold.
 
     With more than two classes there is none: the model's own `rule` stands at all of them.
@@ -132,7 +134,10 @@ def model_kappas(study: Study, arms: list[str], named: bool) -> pd.DataFrame:
         )
         for seed, choice in view.chosen(arm).items():
             held_out = kappa_curve(choice.validation, on_validation, choice.threshold)
-            threshold = 0.5 if np.isnan(held_out).all() else THRESHOLDS[last_best(held_out)]
+            if np.isnan(held_out).all():  # then the step nearest to the model's own threshold
+                own = choice.threshold if isinstance(choice.threshold, float) else 0.5
+                held_out = -abs(THRESHOLDS - own)
+            threshold = THRESHOLDS[last_best(held_out)]
             kappas = kappa_curve(choice.test, on_test, choice.threshold)
             curve = pd.DataFrame({"threshold": THRESHOLDS, "kappa": kappas})
             curves.append(

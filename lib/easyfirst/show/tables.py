@@ -213,10 +213,9 @@ def flattery(study: Study, arms: Sequence[str]) -> pd.DataFrame:
 
 def _with_the_cut(table: pd.DataFrame, study: Study, arm: str) -> pd.DataFrame:
     """Rates mean nothing without the rule by which a model names a class."""
-    cohort = study.results.cohort(arm)
-    rule = "the likeliest class, after dividing by each class's share of the loss's weight"
-    if len(cohort.classes) == 2:
-        rule = "the positive class from a threshold of 0.5, as there are no validation images"
+    cohort, rule = study.results.cohort(arm), "the likeliest class"
+    if study.results.first(arm).shares:
+        rule += ", after dividing by each class's share of the loss's weight"
     if len(cohort.classes) == 2 and len(cohort.validation):
         rule = (
             "the positive class from the threshold that gave the best sum of sensitivity and"
