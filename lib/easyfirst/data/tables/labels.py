@@ -239,7 +239,7 @@ def _review(
             )
         elif answer not in order and answer not in classes.merged:
             others += [] if answer in declared else [spelt]
-            rows.notes.append(
+            (rows.steps if answer in declared else rows.notes).append(
                 f"'{spelt}' gets {totals[answer]} of the votes but is never a label, so it is not a"
                 " class. Its votes count as cast, against agreement."
             )
