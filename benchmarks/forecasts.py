@@ -10,10 +10,11 @@ from pathlib import Path
 import numpy as np
 import pandas as pd
 from scipy.special import ndtr
+from scipy.stats import norm
 
 from easyfirst.analysis.comparisons import compare_scores
 from easyfirst.analysis.confidence import AFTER_PICKING
-from easyfirst.analysis.performance import at_least_wilsons, figure_of
+from easyfirst.analysis.performance import METRICS, at_least_wilsons, figure_of
 from easyfirst.analysis.planning import Forecast
 from easyfirst.analysis.predictions import scores_of
 from easyfirst.analysis.recompute import open_folder, plans_in
@@ -96,8 +97,22 @@ def published():
     )
 
 
-def own_interval(metric, folds, seeds, ill, separation, external, rng, patients=200):
-    """Whether it holds the truth, for models whose skill varies from run to run."""
+def own_interval_of(metric, images, probabilities, threshold, external):
+    """As performance.csv has it. `probabilities` is (seeds, folds, images, classes)."""
+    (seeds, folds), labels = probabilities.shape[:2], images.target.to_numpy()
+    images = images.assign(fold=0 if external else images.group % folds)
+
+    def measure(seed, fold, rows):
+        value, parts = figure_of(metric, labels[rows], probabilities[seed, fold, rows], threshold)
+        return np.array([value, 0]), parts
+
+    gather = partial(evidence_from, measure, seeds, labels, images.group)
+    found = interval(gather(external_folds=folds) if external else gather(images.fold))
+    return found if found.note else at_least_wilsons(found, metric, images)
+
+
+def of_patients(metric, folds, seeds, external, rng, ill=100, separation=1.4, patients=200):
+    """An interval and the truth, for models whose skill varies from run to run."""
     patient = np.repeat(np.arange(patients), 2)
     labels = (patient < ill).astype(int)
     shared = rng.normal(0, 0.7, patients)[patient] + rng.normal(0, 0.5, len(patient))
@@ -109,34 +124,60 @@ def own_interval(metric, folds, seeds, ill, separation, external, rng, patients=
         truth = ndtr(separation / 2 / (spread + 0.15**2) ** 0.5)
     if metric == "specificity":
         truth = ndtr(separation / 2 / spread**0.5)
+    images = pd.DataFrame({"target": labels, "group": patient})
+    both = np.stack([-scores, scores], axis=-1)
+    return own_interval_of(metric, images, both, separation / 2, external), truth
 
-    def measure(seed, fold, rows):
-        own = scores[seed, fold, rows]
-        value, parts = figure_of(metric, labels[rows], np.c_[-own, own], separation / 2)
-        return np.array([value, 0]), parts
 
-    gather = partial(evidence_from, measure, seeds, labels, patient)
-    found = interval(gather(external_folds=folds) if external else gather(patient % folds))
-    if metric != "auc":
-        found = at_least_wilsons(found, (labels == (metric == "sensitivity")).sum())
-    return found.low <= truth <= found.high
+def of_slides(metric, folds, seeds, external, rng, classes=2, uneven=False, separation=4):
+    """The same for slides of 40 tiles, of which one slide in ten looks like the next class.
+
+    One split tests 8 slides of each class, and folds test 25.
+    """
+    slides, odd = 8 if external or folds == 1 else 25, 0.1
+    sizes = np.ceil(40 * rng.lognormal(-0.3, 0.8, classes * slides)) if uneven else 40
+    slide = np.repeat(np.arange(classes * slides), np.int64(sizes))
+    looks = (slide // slides + (rng.random(classes * slides) < odd)[slide]) % classes
+    scores = separation * np.eye(classes)[looks] + rng.normal(size=(len(slide), classes))
+    scores = scores * 0.8 + rng.normal(0, 0.6, (seeds, folds, *scores.shape))
+    # A tile's own class now leads each other by so many SDs of a score.
+    lead, grid = 0.8 * separation, norm.ppf((np.arange(2000) + 0.5) / 2000)
+    right = np.mean(ndtr(grid + lead) ** (classes - 1))
+    sensitivity = (1 - odd) * right + odd * (1 - right) / (classes - 1)
+    truth = {
+        "auc": 0.5 + (ndtr(lead / 2**0.5) - 0.5) * (1 - odd - odd / (classes - 1)),
+        "sensitivity": sensitivity,
+        "specificity": 1 - (1 - sensitivity) / (classes - 1),
+    }
+    images = pd.DataFrame({"target": slide // slides, "group": slide})
+    return own_interval_of(metric, images, scores, None, external), truth[metric]
+
+
+def held(case, metric, design, repeats, rng):
+    """The share of intervals that hold the truth, among the studies that have one."""
+    studies = [case(metric, *design, rng) for _ in range(repeats)]
+    return np.mean([each.low <= truth <= each.high for each, truth in studies if not each.note])
 
 
 def coverage(repeats=500):
     rng = np.random.default_rng(0)
     designs = {"one split": (1, 5, False), "5 folds": (5, 3, False), "external": (5, 3, True)}
-    cases = {"100 ill": (100, 1.4), "20 ill": (20, 1.4), "100 ill, AUC near 98": (100, 2.8)}
-    rows = {
-        (design, case): {
-            metric: np.mean(
-                [own_interval(metric, *size[:2], *facts, size[2], rng) for _ in range(repeats)]
-            )
-            for metric in ("auc", "sensitivity", "specificity")
-        }
-        for design, size in designs.items()
-        for case, facts in cases.items()
+    cases = {
+        "100 ill": of_patients,
+        "20 ill": partial(of_patients, ill=20),
+        "100 ill, AUC near 98": partial(of_patients, separation=2.8),
+        "slides": of_slides,
+        "slides, uneven": partial(of_slides, uneven=True),
+        "slides, 3 classes": partial(of_slides, classes=3),
+        "slides, a weak model": partial(of_slides, separation=1.5),
     }
-    print(f"\nShare of 95% intervals that hold the truth\n{pd.DataFrame(rows).T.to_string()}")
+    rows = {
+        (name, words): {metric: held(case, metric, design, repeats, rng) for metric in METRICS}
+        for name, design in designs.items()
+        for words, case in cases.items()
+    }
+    table = pd.DataFrame(rows).T.round(3)
+    print(f"\nShare of 95% intervals that hold the truth\n{table.to_string()}")
 
 
 def best(repeats=400, arms=10, seeds=3, folds=5, patients=200):

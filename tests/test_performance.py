@@ -2,6 +2,7 @@
 
 import io
 import json
+from functools import partial
 from itertools import permutations
 
 import numpy as np
@@ -14,8 +15,8 @@ from statsmodels.stats.proportion import proportion_confint
 from easyfirst import Stage, Study
 from easyfirst.analysis import fairness, performance, verdict
 from easyfirst.evaluation.metrics import positive_calibration_error, vote_errors
-from easyfirst.statistics import Comparison
-from forecasts import own_interval
+from forecasts import held, of_patients, of_slides, own_interval_of
+from test_conditions import embedded
 from tiny import easyfirst, make_study_file, plant, save_noise, simulate, trained
 
 
@@ -56,16 +57,56 @@ def test_an_arms_own_figures_are_those_of_its_results(finished):
 @pytest.mark.parametrize("metric", performance.METRICS)
 def test_an_arms_own_interval_holds_the_truth(metric):
     rng = np.random.default_rng(0)
-    assert (
-        0.9 <= np.mean([own_interval(metric, 1, 5, 100, 1.4, False, rng) for _ in range(150)]) < 1
-    )
+    assert 0.9 <= held(of_patients, metric, (1, 5, False), 150, rng) < 1
 
 
-def test_a_perfect_sensitivity_has_wilsons_interval():
-    found = performance.at_least_wilsons(Comparison(1, 1, 1, 2, 20), 20)
-    assert (found.low, found.high) == pytest.approx(
-        proportion_confint(20, 20, method="wilson"), abs=1e-4
-    )
+@pytest.mark.parametrize("metric", performance.METRICS)
+@pytest.mark.parametrize("shape", [{}, {"uneven": True}, {"classes": 3}], ids=str)
+def test_it_holds_the_truth_where_a_few_slides_have_many_tiles(metric, shape):
+    rng = np.random.default_rng(0)
+    assert held(partial(of_slides, **shape), metric, (1, 5, False), 30, rng) >= 0.9
+
+
+def lowest_of_a_perfect_score(groups):
+    return proportion_confint(groups, groups, method="wilson")[0]
+
+
+@pytest.mark.parametrize("folds", [1, 2])
+def test_a_perfect_score_is_as_sure_as_its_slides_make_it(tmp_path, folds):
+    table = simulate(tmp_path, 240, readers=1)
+    table["patient"] = table.label + (table.index // 8).astype(str)  # four tiles a slide
+    table["site"] = np.where(table.index >= 192, "far", "near")
+    data = {"site": "site", "external": "far", "feature_columns": ["f0", "f1"]}
+    training = {"epochs": 20, "learning_rate": 0.1}
+    file = embedded(tmp_path, table, data, separation=50, width=2, folds=folds, training=training)
+    for fold in range(folds, 0, -1):
+        study = Study(file, tmp_path / "out", fold=fold)
+        study.train("vanilla", [Stage(study.cohort.train)])
+    for row in performance.table(study, ["vanilla"]).itertuples():
+        rows = study.cohort.tested if row.split == "test" else study.cohort.external
+        slides = rows.groupby("target").group.nunique()
+        counts = {"auc": slides.min(), "sensitivity": slides[1], "specificity": slides[0]}
+        lowest = lowest_of_a_perfect_score(counts[row.metric])
+        assert (row.value, row.low, row.high) == pytest.approx((1, lowest, 1), abs=1e-4)
+
+
+@pytest.mark.parametrize(
+    ("sizes", "targets", "lowest"),
+    [
+        ([9] + [1] * 9, [[0], [1]], lowest_of_a_perfect_score(18**2 / 90)),  # Kish's number
+        ([1] * 8, [[0], [1], [2]], lowest_of_a_perfect_score(24)),
+        ([5] * 8, [[0, 1, 2]], lowest_of_a_perfect_score(8)),  # each slide has every class
+        ([1] * 6, [[0]] + [[1], [2]] * 20, (2 + lowest_of_a_perfect_score(6)) / 3),
+    ],
+    ids=["uneven", "three classes", "mixed slides", "a rare class"],
+)
+def test_what_groups_are_worth_to_a_perfect_sensitivity(sizes, targets, lowest):
+    slides = [np.repeat(own, size) for own in targets for size in sizes]
+    images = pd.DataFrame({"target": slides}).explode("target").astype(int)
+    images = images.reset_index(names="group")
+    said = np.eye(images.target.max() + 1)[images.target]
+    found = own_interval_of("sensitivity", images, np.tile(said, (2, 1, 1, 1)), None, False)
+    assert found.low == pytest.approx(lowest, abs=1e-4)
 
 
 def test_the_vote_brier_and_the_positive_calibration_error():
@@ -105,6 +146,52 @@ def test_the_fair_kappas_and_their_jackknife_are_scikit_learns(classes):
     assert (high - low) / 2 == pytest.approx(2.201 * error, rel=1e-3)
 
 
+def sorted_votes(readers=3):
+    """As when the files lie in a folder for each class, and `atypical` comes first."""
+    rng, truth = np.random.default_rng(0), np.arange(200) < 80
+    return (truth[:, None] ^ (rng.random((200, readers)) < 0.15)).astype(int)
+
+
+def test_a_model_that_says_the_same_of_every_image_has_a_kappa_of_zero():
+    found = fairness.fair_kappas(
+        [np.full((200, 2), 0.5)], sorted_votes(), *np.divmod(range(200), 1)
+    )
+    assert found[0] == pytest.approx(0, abs=1e-12) and found[4] < 0
+
+
+def test_tied_images_count_as_the_mean_over_their_orders():
+    votes, groups, folds = sorted_votes(), np.arange(200) // 2, np.arange(200) // 100
+    rng, score = np.random.default_rng(0), votes.sum(axis=1) // 2 / 2
+    found = fairness.fair_kappas([np.c_[-score, score]], votes, groups, folds)
+    rows = rng.permutation(200)
+    again = fairness.fair_kappas(
+        [np.c_[-score, score][rows]], votes[rows], groups[rows], folds[rows]
+    )
+    assert again == pytest.approx(found)
+    untied = [np.c_[-score, score + rng.random(200) / 9] for _ in range(200)]
+    assert fairness.fair_kappas(untied, votes, groups, folds)[0] == pytest.approx(
+        found[0], abs=2e-3
+    )
+
+
+def test_groups_that_no_two_readers_saw_give_no_interval():
+    votes, score = sorted_votes(), np.linspace(1, 0, 200)
+    votes[np.arange(200) % 50 > 3, 1:] = fairness.NO_VOTE
+    found = fairness.fair_kappas([np.c_[-score, score]], votes, np.arange(200) % 50, np.ones(200))
+    assert np.isfinite(found[2]) and np.isnan(found[3])
+
+
+def test_equally_busy_readers_are_not_chosen_by_name(finished, monkeypatch):
+    monkeypatch.setattr(fairness, "MOST_READERS", 3)
+    assert fairness.definite_votes(finished, finished.cohort.test).shape[1] == 5
+
+
+def test_of_several_classes_readers_meet_the_models_own_answer(finished, monkeypatch):
+    monkeypatch.setattr(fairness, "decide", lambda said, _: np.zeros(len(said), int))
+    kappas = fairness.against_readers(finished, ["vanilla"]).model_kappa
+    assert np.allclose(kappas, 0) == (len(finished.cohort.classes) > 2)
+
+
 def test_the_readers_are_compared_at_the_external_site_too(finished):
     table = fairness.against_readers(finished, ["vanilla"])
     assert table.split.tolist() == ["test", "external"] and table.low.notna().all()
@@ -140,12 +227,13 @@ def test_an_exported_arm_averages_its_folds(finished, tmp_path):
     (mean, threshold), *folds = exported("mean"), *(exported(f"{k}", "--fold", k) for k in (1, 2))
     np.testing.assert_allclose(mean, (folds[0][0] + folds[1][0]) / 2, atol=1e-6)
     assert abs(folds[0][0] - folds[1][0]).max(axis=None) > 1e-3 and trained(finished.out) == before
-    assert threshold is None or threshold == pytest.approx((folds[0][1] + folds[1][1]) / 2)
+    assert threshold == pytest.approx(np.mean([each[1] for each in folds], axis=0))
     card = (tmp_path / "mean" / "README.md").read_text()
     for part in ["16 pixels wide", "folds' own models", "| External |", "## Classes", "5 readers"]:
         assert part in card
     save_noise(tmp_path / "new" / "a.png", size=(8, 8))
-    assert "another size" in easyfirst("predict", tmp_path / "mean", tmp_path / "new").stderr
+    said = easyfirst("predict", tmp_path / "mean", tmp_path / "new", expect=1)
+    assert "another size" in said.stderr
 
 
 def test_export_trains_nothing_and_overwrites_nothing(study, tmp_path):

@@ -5,20 +5,21 @@ majority that includes them.
 """
 
 from collections.abc import Iterator, Sequence
-from itertools import permutations
 
 import numpy as np
 import pandas as pd
 from scipy.special import stdtrit
 
 from easyfirst.analysis.classes import FALSE_ALARMS
+from easyfirst.evaluation.metrics import decide
+from easyfirst.evaluation.results import Choice
 from easyfirst.files import frame_csv
 from easyfirst.store.outputs import write_result
 from easyfirst.study import Study
 
 FILE = "readers.csv"
 COLUMNS = ["arm", "split", "model_kappa", "readers_kappa", "difference", "low", "high"]
-MOST_READERS = 30  # the busiest: the work grows with the square of their number
+MOST_READERS = 30  # the busiest, with any as busy: the work grows with their number squared
 FEWEST_GROUPS, NO_VOTE = 5, -1
 
 
@@ -28,55 +29,60 @@ def definite_votes(study: Study, rows: pd.DataFrame) -> pd.DataFrame:
     places = {name: at for at, name in enumerate(study.cohort.classes)}
     votes = study.cohort.votes.loc[rows.index].map(lambda answer: places.get(answer, NO_VOTE))
     cast = (votes != NO_VOTE).sum()
-    busiest = cast[cast > 0].nlargest(MOST_READERS).index
+    busiest = cast[cast > 0].nlargest(MOST_READERS, keep="all").index
     return votes[[name for name in votes if name in busiest]]
 
 
 def stand_in(probabilities: np.ndarray, reader: np.ndarray, folds: np.ndarray) -> np.ndarray:
-    """The model's answers on a reader's images: in each fold, as many positives as that reader."""
-    if probabilities.shape[1] > 2:
-        return np.where(reader == NO_VOTE, NO_VOTE, probabilities.argmax(axis=1))
-    answers = np.full(len(reader), NO_VOTE)
+    """The model's answers on a reader's images: in each fold, as many positives as that reader.
+
+    An answer is a share for each class, since images that tie at the cut share the last positives.
+    """
+    if (classes := probabilities.shape[1]) > 2:
+        return np.eye(classes)[probabilities.argmax(axis=1)]
+    said = np.zeros(len(reader))
     for fold in np.unique(folds):
-        own = np.flatnonzero((folds == fold) & (reader != NO_VOTE))
-        ranked = own[np.argsort(-probabilities[own, 1], kind="stable")]
-        answers[ranked] = np.arange(len(own)) < reader[own].sum()
-    return answers
+        own = (folds == fold) & (reader != NO_VOTE)
+        _, tie, sizes = np.unique(-probabilities[own, 1], return_inverse=True, return_counts=True)
+        ahead = sizes.cumsum() - sizes
+        said[own] = ((reader[own].sum() - ahead) / sizes).clip(0, 1)[tie]
+    return np.c_[1 - said, said]
 
 
-def _kappas(one: np.ndarray, other: np.ndarray, group: np.ndarray, classes: int) -> np.ndarray:
-    """Kappa on all the images that both rated, and then without each group in turn."""
-    both, count = (one != NO_VOTE) & (other != NO_VOTE), group.max() + 1
+def _kappas(one: np.ndarray, other: np.ndarray, group: np.ndarray, groups: int) -> np.ndarray:
+    """Kappa of two sets of answers, (images, classes): on all, then without each group in turn."""
 
-    def totals(bins: np.ndarray, width: int) -> np.ndarray:
-        by_group = np.bincount((group * width + bins)[both], minlength=count * width)
-        by_group = by_group.reshape(count, width)
-        return by_group.sum(axis=0) - np.vstack([np.zeros(width), by_group])
+    def totals(values: np.ndarray) -> np.ndarray:
+        by_group = np.transpose([np.bincount(group + 1, each, groups + 1) for each in values.T])
+        return by_group.sum(axis=0) - by_group
 
-    ours, theirs, agreed = totals(one, classes), totals(other, classes), totals(one == other, 2)
+    ours, theirs, agreed = totals(one), totals(other), totals(one * other).sum(axis=1)
     with np.errstate(divide="ignore", invalid="ignore"):
-        shared = agreed.sum(axis=1)
+        shared = theirs.sum(axis=1)
         chance = (ours * theirs).sum(axis=1) / shared**2
-        return np.where(chance < 1, (agreed[:, 1] / shared - chance) / (1 - chance), np.nan)
+        return np.where(chance < 1 - 1e-9, (agreed / shared - chance) / (1 - chance), np.nan)
 
 
 def fair_kappas(
     models: Sequence[np.ndarray], votes: np.ndarray, groups: np.ndarray, folds: np.ndarray
 ) -> list[float]:
     """The models' mean kappa, the readers', and their difference with a 95% jackknife interval."""
-    group, classes = pd.factorize(groups)[0], models[0].shape[1]
-    stand_ins = [[stand_in(model, reader, folds) for model in models] for reader in votes.T]
-    sums, pairs = np.zeros((2, group.max() + 2)), np.zeros(group.max() + 2)
-    for j, k in permutations(range(votes.shape[1]), 2):
-        ours = np.mean(
-            [_kappas(each, votes[:, k], group, classes) for each in stand_ins[j]], axis=0
-        )
-        both = np.stack([ours, _kappas(votes[:, j], votes[:, k], group, classes)])
-        is_defined = ~np.isnan(both).any(axis=0)
-        sums, pairs = sums + np.where(is_defined, both, 0), pairs + is_defined
+    cast, as_shares = votes != NO_VOTE, np.eye(models[0].shape[1])
+    # A group in which no image has two votes says nothing, so it must not make us surer.
+    rated = pd.Index(groups[cast.sum(axis=1) > 1]).unique()
+    group, count = rated.get_indexer(pd.Index(groups)), len(rated)
+    sums, pairs = np.zeros((2, count + 1)), np.zeros(count + 1)
+    for j, reader in enumerate(votes.T):
+        answers = [*(stand_in(model, reader, folds) for model in models), as_shares[reader]]
+        for k in np.setdiff1d(np.flatnonzero(cast[cast[:, j]].any(axis=0)), j):
+            rows = cast[:, j] & cast[:, k]
+            other = as_shares[votes[rows, k]]
+            *ours, theirs = (_kappas(each[rows], other, group[rows], count) for each in answers)
+            both = np.stack([np.mean(ours, axis=0), theirs])
+            is_defined = ~np.isnan(both).any(axis=0)
+            sums, pairs = sums + np.where(is_defined, both, 0), pairs + is_defined
     model, readers = sums / np.where(pairs > 0, pairs, np.nan)
-    gap, without, count = model[0] - readers[0], (model - readers)[1:], group.max() + 1
-    reach = np.nan
+    gap, without, reach = model[0] - readers[0], (model - readers)[1:], np.nan
     if count >= FEWEST_GROUPS:
         reach = stdtrit(count - 1, 0.975) * ((count - 1) * without.var()) ** 0.5
     return [
@@ -88,17 +94,26 @@ def fair_kappas(
     ]
 
 
+def _said(probabilities: np.ndarray, choice: Choice) -> np.ndarray:
+    """Two classes are cut anew for each reader. Of more, the model's own answer has it all."""
+    classes = probabilities.shape[1]
+    return (
+        np.eye(classes)[decide(probabilities, choice.threshold)] if classes > 2 else probabilities
+    )
+
+
 def _tested(study: Study, arm: str) -> Iterator[tuple[str, pd.DataFrame, list[np.ndarray]]]:
-    """For each split, its rows with their folds, and the probabilities of each model."""
+    """For each split, its rows with their folds, and what each model said of them."""
     views = study.results.by_fold(arm)
     rows = pd.concat(view.cohort(arm).test.assign(fold=view.fold) for view in views)
     chosen = [view.chosen(arm) for view in views]
     seeds = [seed for seed in chosen[0] if all(seed in each for each in chosen)]
     if seeds:
-        yield "test", rows, [np.concatenate([each[seed].test for each in chosen]) for seed in seeds]
+        by_fold = ([_said(each[seed].test, each[seed]) for each in chosen] for seed in seeds)
+        yield "test", rows, list(map(np.concatenate, by_fold))
     if seeds and len(external := views[0].cohort(arm).external):
         models = [
-            view.external(view.runs(arm)[seed], each[seed].stage)
+            _said(view.external(view.runs(arm)[seed], each[seed].stage), each[seed])
             for view, each in zip(views, chosen, strict=True)
             for seed in seeds
         ]

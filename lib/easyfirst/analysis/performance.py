@@ -8,7 +8,7 @@ import numpy as np
 import pandas as pd
 
 from easyfirst.analysis.questions import compared_arms
-from easyfirst.evaluation.metrics import decide, scored_classes, vote_errors
+from easyfirst.evaluation.metrics import Threshold, decide, scored_classes, vote_errors
 from easyfirst.evaluation.results import Results
 from easyfirst.files import frame_csv, write
 from easyfirst.statistics import Comparison, Measured, evidence_from, influence, interval
@@ -16,6 +16,7 @@ from easyfirst.study import Study
 
 FILE, COLUMNS = "performance.csv", ["arm", "split", "metric", "value", "low", "high"]
 METRICS = ("auc", "sensitivity", "specificity")
+Z = 1.96
 
 
 def mean_over(values: np.ndarray, among: np.ndarray) -> tuple[float, np.ndarray]:
@@ -30,7 +31,7 @@ def figure_of(
     metric: str,
     targets: np.ndarray,
     probabilities: np.ndarray,
-    threshold: float | None,
+    threshold: Threshold,
     votes: np.ndarray | None = None,
 ) -> tuple[float, np.ndarray]:
     """One model's figure as results.csv has it, and each image's influence on it."""
@@ -51,12 +52,44 @@ def figure_of(
     return float(np.mean(values)), np.mean(influences, axis=0)
 
 
-def at_least_wilsons(found: Comparison, patients: int) -> Comparison:
-    """Near 0 or 1, the influences vanish though few patients were seen. Wilson's limits do not."""
-    share, pull = found.difference, 1.96**2 / patients
-    middle = (share + pull / 2) / (1 + pull)
-    reach = (pull * share * (1 - share) + pull**2 / 4) ** 0.5 / (1 + pull)
-    return replace(found, low=min(found.low, middle - reach), high=max(found.high, middle + reach))
+def wilson(share: float, groups: float) -> tuple[float, float]:
+    pull = Z**2 / groups
+    reach = (pull * share * (1 - share) + pull**2 / 4) ** 0.5
+    return (share + pull / 2 - reach) / (1 + pull), (share + pull / 2 + reach) / (1 + pull)
+
+
+def _weights(images: pd.DataFrame, among: pd.Series) -> np.ndarray:
+    """Each group's weight in a mean over some images, taken in each fold and then averaged."""
+    weights = (among / among.groupby(images.fold).transform("sum")).fillna(0)
+    return np.bincount(pd.factorize(images.group)[0], weights) / weights.sum()
+
+
+def _groups_behind(metric: str, images: pd.DataFrame, classes: list[int]) -> tuple[float, float]:
+    """How many equal groups the figure is worth (Kish's number), and its least known class."""
+    own = np.array([_weights(images, images.target == k) for k in classes])
+    rest = np.array([_weights(images, images.target != k) for k in classes])
+    if metric == "specificity":  # a wrong answer is a false alarm for one class, not for all
+        return 1 / ((rest / len(classes)) ** 2).sum(), 1 / (rest**2).sum(axis=1).max()
+    sides = own if metric == "sensitivity" else np.vstack([own, rest])
+    return 1 / (own.mean(axis=0) ** 2).sum(), 1 / (sides**2).sum(axis=1).max()
+
+
+def at_least_wilsons(found: Comparison, metric: str, images: pd.DataFrame) -> Comparison:
+    """Influences show only the errors that were seen, and a few slides may happen to show none.
+
+    Wilson's limits allow for the others. A group's images may all fail together, so groups count.
+    """
+    classes = scored_classes(images.target.to_numpy(), images.target.max() + 1)
+    groups, fewest = _groups_behind(metric, images, classes)
+    # What even a perfect score leaves open: in all the classes, or in the least known alone.
+    unseen = max(wilson(0, groups)[1], wilson(0, fewest)[1] / len(classes))
+    value = found.difference
+    if metric == "auc":  # it varies less than a share, and a slide that misleads ranks at chance
+        limits = [value + unseen * (0.5 - value), min(value, 1 - unseen), max(value, unseen)]
+    else:
+        limits = [value * (1 - unseen), value + unseen * (1 - value), *wilson(value, groups)]
+    low, high = np.clip([min(found.low, *limits), max(found.high, *limits)], 0, 1).tolist()
+    return replace(found, low=low, high=high)
 
 
 def _models(results: Results, arm: str, split: str) -> tuple[list[pd.DataFrame], dict[int, list]]:
@@ -108,17 +141,7 @@ def estimate(
         return replace(found, low=np.nan, high=np.nan, note="some fold has not been run")
     if against or found.note or metric == "vote_brier":
         return found
-    return at_least_wilsons(found, _patients_behind(metric, every, found))
-
-
-def _patients_behind(metric: str, images: pd.DataFrame, found: Comparison) -> int:
-    """As many as could vouch for the figure, were every image a patient."""
-    sizes = images.target.value_counts()
-    if metric == "auc":  # its own interval is narrower than a share's, but for a perfect score
-        return int(sizes.min()) if found.difference in (0, 1) else 10**12
-    if len(sizes) > 2:
-        return len(images) * (1 if metric == "sensitivity" else len(sizes) - 1)
-    return int(sizes[1 if metric == "sensitivity" else 0])
+    return at_least_wilsons(found, metric, every)
 
 
 def table(study: Study, arms: Sequence[str]) -> pd.DataFrame:
