@@ -5,12 +5,12 @@ It speaks of these data sets, and not of new ones. Weights by precision would le
 
 from collections import defaultdict
 from collections.abc import Sequence
+from dataclasses import replace
 from itertools import combinations, takewhile
 from pathlib import Path
 from typing import NamedTuple
 
 import numpy as np
-import pandas as pd
 
 from easyfirst.analysis.comparisons import (
     INCONCLUSIVE,
@@ -20,10 +20,12 @@ from easyfirst.analysis.comparisons import (
     judge_plans,
     read,
 )
+from easyfirst.analysis.confidence import bonferroni
+from easyfirst.analysis.overlap import Images, images_of, why_shared
 from easyfirst.analysis.recompute import open_folder, plans_in
-from easyfirst.errors import UserError, notice
-from easyfirst.files import csv_text, digest, read_json
-from easyfirst.statistics import Comparison, student_reach, variance_terms
+from easyfirst.errors import UserError, in_a_sentence, notice
+from easyfirst.files import csv_text, read_json
+from easyfirst.statistics import Comparison, Term, student_reach, variance_terms
 
 COLUMNS = ["arm", "against", "metric", "difference", "low", "high", "verdict", "studies"]
 Key = tuple[str, str, str]  # arm, against, metric
@@ -35,7 +37,8 @@ class Opened(NamedTuple):
     plans: dict[Key, Planned]  # the planned ones that have an interval
     found: dict[Key, Comparison]
     blind: set[Key]  # those whose arms are both at chance
-    images: dict[str, pd.DataFrame]  # each split's rows, labels, groups and folds
+    images: Images
+    classes: dict[str, int]  # how many each arm tells apart
     titles: dict[str, str]
 
 
@@ -57,10 +60,7 @@ def _opened(folder: Path) -> Opened:
         p[:3]: row.comparison for p, row in zip(plans, rows, strict=True) if not row.comparison.note
     }
     first = table[table.arm == (plans[0].against if plans else table.arm.iloc[0])]
-    images = {
-        str(split): own.drop_duplicates("row").sort_values("row")[["row", "label", "group", "fold"]]
-        for split, own in first.groupby("split")
-    }
+    classes = table.filter(regex="^p_").groupby(table.arm).count().gt(0).sum(axis=1).to_dict()
     said = (read_json(folder / "answers.json") or {}).get("answers", [])
     titles = {
         a: t
@@ -75,44 +75,71 @@ def _opened(folder: Path) -> Opened:
     )
     at_chance = {plan[:3] for plan, is_blind in zip(plans, blind, strict=True) if is_blind}
     by_key = {plan[:3]: plan for plan in plans if plan[:3] in found}
-    return Opened(name, settings.margin, by_key, found, at_chance, images, titles)
-
-
-def _fingerprint(images: pd.DataFrame, *columns: str) -> str:
-    groups = pd.factorize(images.group)[0]
-    return digest(groups, *(images[name].tolist() for name in ("label", *columns)))
+    images = images_of(folder, first)
+    return Opened(name, settings.margin, by_key, found, at_chance, images, classes, titles)
 
 
 def _refuse_shared_images(studies: dict[Path, Opened]) -> None:
     for (first, one), (second, other) in combinations(studies.items(), 2):
-        both = [each.images["test"] for each in (one, other)]
-        if _fingerprint(both[0], "fold") == _fingerprint(both[1], "fold"):
+        if why := why_shared(one.images, other.images):
             raise UserError(
-                f"{first} and {second} have the same test labels, groups and folds. Their images"
-                " would count twice, so they cannot be pooled. `easyfirst compare` sets them side"
-                " by side."
+                f"{first} and {second} cannot be pooled, as images would count twice: {why}"
             )
-        for split in one.images.keys() & other.images.keys():
-            if _fingerprint(one.images[split]) == _fingerprint(other.images[split]):
-                notice(
-                    f"Warning: {first} and {second} have the same {split} labels and groups. If"
-                    " they are the same images, the pooled interval is too narrow."
-                )
+
+
+def _refuse_other_tasks(key: Key, studies: dict[str, Opened]) -> None:
+    counts = {name: study.classes[key[0]] for name, study in studies.items()}
+    if len(set(counts.values())) > 1:
+        each = in_a_sentence([f"{count} classes in {name}" for name, count in counts.items()])
+        raise UserError(
+            f"'{key[0]}' tells apart {each}. Those AUCs measure different things, so their mean"
+            " has no meaning. Pool only studies that have as many classes."
+        )
+
+
+def _terms(found: Sequence[Comparison], weights: np.ndarray) -> list[Term]:
+    """The variances of a weighted sum of the studies' differences."""
+    return [
+        (variance * weight**2, freedom)
+        for each, weight in zip(found, weights, strict=True)
+        if each.evidence is not None
+        for variance, freedom in variance_terms(each.evidence)
+    ]
+
+
+def disagree(found: Sequence[Comparison]) -> bool:
+    """Whether some study is further from the mean than its seeds and patients can explain."""
+    count, differences = len(found), [each.difference for each in found]
+    confidence = bonferroni(count if count > 2 else 1)  # of two, both are as far
+    return any(
+        abs(weights @ differences) > student_reach(_terms(found, weights), confidence, True) + 1e-9
+        for weights in np.eye(count) - 1 / count
+    )
 
 
 def mean_of(found: Sequence[Comparison]) -> Comparison:
     count, confidence = len(found), max(each.confidence for each in found)
-    terms = [
-        (variance / count**2, freedom)
-        for each in found
-        if each.evidence is not None
-        for variance, freedom in variance_terms(each.evidence)
-    ]
-    half = student_reach(terms, confidence, pooled=True)
+    half = student_reach(_terms(found, np.full(count, 1 / count)), confidence, pooled=True)
     mean, baseline = np.mean([(each.difference, each.baseline) for each in found], axis=0).tolist()
     low, high = max(-baseline, mean - half), min(1 - baseline, mean + half)
     seeds, groups = min(each.seeds for each in found), sum(each.groups for each in found)
     return Comparison(mean, low, high, seeds, groups, confidence=confidence, baseline=baseline)
+
+
+def _together(key: Key, studies: dict[str, Opened]) -> Comparison:
+    """A narrow interval between studies that disagree would describe none of them."""
+    _refuse_other_tasks(key, studies)
+    found = [study.found[key] for study in studies.values()]
+    mean = mean_of(found)
+    if not disagree(found):
+        return mean
+    each = [f"{100 * study.found[key].difference:+.1f} in {n}" for n, study in studies.items()]
+    notice(
+        f"The studies disagree on '{key[0]}' minus '{key[1]}' ({key[2]}): {in_a_sentence(each)}."
+        " So the interval of their mean is widened to span each study's own."
+    )
+    low, high = min(each.low for each in found), max(each.high for each in found)
+    return replace(mean, low=low, high=high)
 
 
 def _controls(study: Opened, key: Key) -> list[Key]:
@@ -144,9 +171,7 @@ def pool(folders: Sequence[Path]) -> tuple[list[Pooled], float]:
     for name in (name for name in studies if not any(name in own for own in shared.values())):
         notice(f"{name} has no planned comparison in common with the others, so it is left out.")
 
-    means = {
-        key: mean_of([each.found[key] for each in own.values()]) for key, own in shared.items()
-    }
+    means = {key: _together(key, own) for key, own in shared.items()}
     words = {key: read(mean, margin) for key, mean in means.items()}
     pooled = []
     for key in sorted(shared, key=lambda key: list(SPLIT_OF).index(key[2])):
