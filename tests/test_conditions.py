@@ -8,7 +8,7 @@ import pytest
 
 from easyfirst import Stage, Study
 from easyfirst.analysis import verdict
-from easyfirst.analysis.condition_results import _trade
+from easyfirst.analysis.condition_results import _trade, arm_name, compare, readings
 from easyfirst.conditions import least_share, under
 from easyfirst.scheduling import easiest_first, paced
 from easyfirst.settings import Condition
@@ -102,11 +102,45 @@ def test_one_readers_vote_is_the_label_and_an_unsure_one_drops_the_image(cohort)
     assert found.levels == [1]
 
 
+@pytest.mark.parametrize("shape", SHAPES)
+def test_every_vote_that_was_asked_for_is_charged(tmp_path, shape):
+    study = Study(opened(tmp_path, shape))
+    images = np.mean([len(each.train) for each in study.cohorts])
+    assert readings(study, Condition(readers=1)) == images
+    assert readings(study, Condition(readers=2, wrong_labels=0.4)) == 2 * images
+    assert readings(study, Condition(wrong_labels=0.4)) == readings(study, Condition(readers=5))
+
+
+@pytest.mark.parametrize("classes", ["ab", "abc"])
+@pytest.mark.parametrize("against", [5, 3])
+def test_planted_votes_favour_the_planted_label(tmp_path, classes, against):
+    table = simulate(tmp_path, 96, 5, list(classes))
+    table.loc[:11, [f"doctor_{k}" for k in range(1, 6)]] = ["b"] * against + ["a"] * (5 - against)
+    found = under(Study(embedded(tmp_path, table, {"label": "label"})).cohort, wrong_labels=0.4)
+    planted = found.table[found.table.planted]
+    assert (found.counts.loc[planted.index].idxmax(axis=1) == planted.label).all()
+    assert set(planted.agreement) == {0.6} and set(planted.level) == {max(found.levels)}
+
+
+def test_the_trade_has_a_planned_questions_interval(tmp_path):
+    file = opened(tmp_path, "named readers")
+    conditions = [Condition(readers=1), Condition(share=0.22), Condition(wrong_labels=0.1)]
+    for fold in (2, 1):
+        study = Study(file, tmp_path / "out", fold=fold)
+        study.train("vanilla", [Stage(study.cohort.train)])
+        for condition in conditions:
+            poorer = under(study.cohort, **condition.of_data)
+            study.train(arm_name("vanilla", condition), [Stage(poorer.train)], cohort=poorer)
+    assert compare(study, conditions, {"vanilla": ["study"]}).trade[2].comparison.confidence == 0.95
+    saved = pd.read_csv(study.out / "comparisons.csv").confidence
+    assert saved.tolist() == pytest.approx([1 - 0.05 / 3] * 3 + [0.95])
+
+
 def test_the_draws_ignore_the_order_of_rows_and_private(tmp_path):
     file = opened(tmp_path, "named readers")
     first = under(Study(file).cohort, 0.5, 2, 0.3).table
     pd.read_csv(tmp_path / "labels.csv")[::-1].to_csv(tmp_path / "labels.csv", index=False)
-    file.write_text(file.read_text() + "private: true\n")
+    file.write_text(file.read_text().replace("private: false", "private: true"))
     pd.testing.assert_frame_equal(under(Study(file).cohort, 0.5, 2, 0.3).table, first)
 
 
@@ -155,7 +189,7 @@ def test_the_costs_of_conditions_are_drawn_on_one_scale():
 
 @pytest.mark.slow
 def test_a_sweep_writes_the_conditions_apart_from_the_verdict(tmp_path):
-    conditions = [{"wrong_labels": 0.4, "epochs": 2}, {"readers": 1}, {"share": 0.22, "arms": []}]
+    conditions = [{"wrong_labels": 0.4, "epochs": 3}, {"readers": 1}, {"share": 0.22, "arms": []}]
     settings = {
         "conditions": conditions,
         "private": True,
@@ -184,7 +218,7 @@ def test_a_sweep_writes_the_conditions_apart_from_the_verdict(tmp_path):
     np.testing.assert_allclose(
         own[["difference", "low", "high"]][:12], found.iloc[:, 8:11], atol=1e-7
     )
-    assert set(own.confidence) == {1 - (1 - 0.95) / 13}
+    assert own.confidence.tolist() == [1 - (1 - 0.95) / 12] * 12 + [0.95]
     assert again.confidence[again.role == "other"].tolist() == pytest.approx([1 - 0.05 / 3] * 6)
     results = Study(file, out).results
     steps = {
@@ -193,8 +227,8 @@ def test_a_sweep_writes_the_conditions_apart_from_the_verdict(tmp_path):
         if arm.startswith("vanilla [") and "epochs" not in arm
     }
     assert steps == {sum(results.first("vanilla").steps)}
-    # Even in two epochs, self-paced learning is not plain training under another name.
-    short = pd.read_csv(out / "predictions.csv.gz").query("arm.str.contains('2 epochs')")
+    # Even in three epochs, self-paced learning is not plain training under another name.
+    short = pd.read_csv(out / "predictions.csv.gz").query("arm.str.contains('3 epochs')")
     by_arm = short.groupby(short.arm.str.split().str[0])[short.columns[-1]].sum()
     assert by_arm["self_paced"] != by_arm["vanilla"]
     report = (out / "report.html").read_text()

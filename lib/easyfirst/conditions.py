@@ -142,10 +142,24 @@ def _keep_readers(cohort: Cohort, readers: int, most: int) -> None:
         )
 
 
+def _most_disputed(cohort: Cohort) -> pd.Series:
+    """Of the training images whose label is not outvoted, or planted votes would tell the truth."""
+    train = cohort.train
+    definite = cohort.counts.loc[train.index, cohort.classes].to_numpy()
+    own = definite[np.arange(len(train)), train.target]
+    backed = train[(own == definite.max(axis=1)) & ((own > 0) | (train.votes == 0))]
+    if backed.empty:
+        raise UserError(
+            "`wrong_labels` needs a training image whose votes favour its label, and there is none."
+            " Check that `data.label` and the votes name the classes alike."
+        )
+    return backed.sort_values(["agreement", "votes", "image"]).iloc[0]
+
+
 def _plant(cohort: Cohort, share: float) -> None:
     """A planted image takes the votes of the most disputed one, with the classes changed round."""
     table, train, classes = cohort.table, cohort.train, np.array(cohort.classes, object)
-    model = train.sort_values(["agreement", "votes", "image"]).iloc[0]
+    model = _most_disputed(cohort)
     counts = cohort.counts.loc[[model.name]]
     votes_of_model = [] if cohort.votes is None else cohort.votes.loc[model.name].tolist()
     table["planted"] = False

@@ -43,9 +43,13 @@ def arm_name(arm: str, condition: Condition) -> str:
 
 
 def readings(study: Study, condition: Condition) -> float:
-    """A fold's mean number of training votes. A label with no votes counts as one."""
-    folds = (under(cohort, **condition.of_data).train.votes for cohort in study.cohorts)
-    return float(np.mean([votes.sum() or len(votes) for votes in folds]))
+    """A fold's mean number of training votes. A label with no votes counts as one.
+
+    A vote of "unsure" is paid for too, even where it leaves its image with no label.
+    """
+    least = 0 if condition.readers else 1  # `readers` makes no use of such a label
+    folds = (under(cohort, share=condition.share).train.votes for cohort in study.cohorts)
+    return float(np.mean([votes.clip(least, condition.readers).sum() for votes in folds]))
 
 
 class Found(NamedTuple):
@@ -86,9 +90,10 @@ def compare(
                 pairs.append(pair)
                 facts = {"readings": cost, "arm": arm, "against": rival}
                 cells.append(condition.given | facts | {"condition": in_words_of(condition)})
-    if trade := _trade(costs):
-        pairs.append((arm_name("vanilla", trade[0]), arm_name("vanilla", trade[1])))
     levels = [confidence_of(study, *pair, among=len(pairs)) for pair in pairs]
+    if trade := _trade(costs):  # a planned question, whatever else is compared
+        pairs.append((arm_name("vanilla", trade[0]), arm_name("vanilla", trade[1])))
+        levels.append(confidence_of(study, *pairs[-1], among=1))
     plans = [
         Planned(*pair, "auc", level, "condition") for pair, level in zip(pairs, levels, strict=True)
     ]
