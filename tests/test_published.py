@@ -14,6 +14,9 @@ from PIL import Image
 from sklearn.metrics import roc_auc_score
 
 import published_kappas
+from easyfirst.analysis import predictions
+from easyfirst.analysis.comparisons import compare_scores
+from easyfirst.analysis.performance import at_least_wilsons
 from easyfirst.analysis.wording import in_points
 from easyfirst.cli import main
 from easyfirst.settings.studyfile import find_study, load_settings, with_candidate
@@ -273,6 +276,26 @@ def test_the_table_of_readings_is_recomputed():
     assert rows["Readings"][0] == f"{5 * conditions.readings[0]:,.0f}"
     differences = [cells(study)[arm, "vanilla", "auc"] for arm in arms[1:]]
     assert rows["Minus the first row"].tolist() == ["", *differences]
+
+
+def scores(study, arm):
+    return predictions.scores_of(predictions.load(folder(study)), arm, "test", 5)
+
+
+@pytest.mark.parametrize("page", PAGES)
+def test_the_trade_is_also_given_at_95(page):
+    trade = recomputed("mitoses-readers").iloc[-1]
+    found = compare_scores(*(scores("mitoses-readers", arm) for arm in (trade.arm, trade.against)))
+    text = (ROOT / page).read_text("utf-8")
+    assert quoted(trade) in text and f"{100 * found.low:+.1f} to {100 * found.high:+.1f}" in text
+
+
+def test_the_mitoses_own_intervals_are_given_with_groups_counted():
+    rows = pd.read_csv(folder("mitoses") / "performance.csv")
+    images, text = scores("mitoses", "vanilla").images, (ROOT / PAGES[1]).read_text("utf-8")
+    for row in rows.query("arm == 'vanilla' & split == 'test'").itertuples():
+        found = at_least_wilsons(Comparison(row.value, row.low, row.high, 0, 0), row.metric, images)
+        assert f"between {100 * found.low:.1f} and {100 * found.high:.1f}" in text
 
 
 @needs_shared

@@ -40,7 +40,8 @@ def done(tmp_path_factory):
     file = make_study_file(
         folder,
         table.dropna().drop_duplicates("image"),
-        {"split": None, "site": "site", "external": "far", "validation": 0.25},
+        {"split": None, "site": "site", "external": "far", "validation": 0.25}
+        | {"classes": ["-x", "NA"]},
         folds=2,
         tune=CANDIDATES,
         notebooks=[make_notebook(folder / "mine.ipynb", MINE), "09_verdict"],
