@@ -42,7 +42,7 @@ def test_an_arm_is_judged_against_its_own_baseline(tmp_path, monkeypatch):
     plant(monkeypatch, 0.5)
     study.train("few", [Stage(few)], against=False, title="plain training on a few")
     plant(monkeypatch, 2)
-    study.train("mine", [Stage(few, size=50)], against="few", title="my method")
+    study.train("mine", [Stage(few, size=41)], against="few", title="my method")
     _, others = verdict.conclude(study)
     assert [(row.arm, row.against, row.verdict) for row in others] == [("mine", "few", "helps")]
     answer = verdict.judge(study, "mine")

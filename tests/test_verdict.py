@@ -50,7 +50,7 @@ def test_the_judged_stage(file, monkeypatch, rule, stage, word):
     overrides = [] if rule == "last" else [f"verdict_stage={rule}"]
     study = planted(file, monkeypatch, {"base": 1, "ours": [1, 3, 0.2]}, *overrides)
     assert {choice.stage for choice in study.results.chosen("ours").values()} == {stage}
-    assert verdict.judge(study, "ours", "base").verdict == word
+    assert verdict.judge(study, "ours", "base", controls=False).verdict == word
     assert verdict.contrast(study, "ours", "base", stage=2).low > 0
 
 

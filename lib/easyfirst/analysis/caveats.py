@@ -56,8 +56,8 @@ def _gains_from_more_steps(study: Study, baseline: str) -> str:
         return ""
     return (
         f"{capital(results.title(baseline))} may be undertrained. The same training for more steps"
-        f" gains {100 * gains[best]:.1f} AUC points, so any longer method will seem to help. Raise"
-        " `training.epochs`, and bring `training.decay` nearer to 1."
+        f" gains {100 * gains[best]:.1f} AUC points. Raise `training.epochs`,"
+        " and bring `training.decay` nearer to 1."
     )
 
 

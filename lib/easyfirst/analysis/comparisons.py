@@ -3,9 +3,9 @@
 A notebook's verdict and `easyfirst compare` both come from here. It needs no study or store.
 """
 
-from collections.abc import Iterable, Sequence
+from collections.abc import Iterable, Mapping, Sequence
 from itertools import pairwise
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
 import pandas as pd
@@ -30,6 +30,16 @@ class Planned(NamedTuple):
     metric: str
     confidence: float
     role: str  # baseline, control, other or condition
+    # Each arm's optimiser steps. Only a question has them, unless it says `controls: false`.
+    steps: int | None = None
+    against_steps: int | None = None
+
+    @classmethod
+    def of(cls, cells: Mapping[Any, str]) -> "Planned":
+        """From a row of the file. Earlier releases wrote no steps."""
+        arm, against, metric, confidence, role = (cells[name] for name in cls._fields[:5])
+        steps = (int(cells[name]) if cells.get(name) else None for name in cls._fields[5:])
+        return cls(arm, against, metric, float(confidence), role, *steps)
 
 
 class Row(NamedTuple):
@@ -103,13 +113,22 @@ def read(comparison: Comparison, margin: float) -> str:
     return HELPS if comparison.low > 0 else HURTS if comparison.high < 0 else INCONCLUSIVE
 
 
-def combine(baseline: str, controls: list[str]) -> str:
+def outlasts(question: Sequence[Planned]) -> bool:
+    """Whether a question's arm took more steps than its baseline and all its controls."""
+    more = [(plan.steps or 0) > (plan.against_steps or 0) for plan in question]
+    return any(more) and all(more)
+
+
+def combine(baseline: str, controls: list[str], is_longer: bool = False) -> str:
     """The answer from the words against the baseline and against each control.
 
-    Every test must pass for "helps", so their number needs no correction.
+    Every test must pass for "helps", so their number needs no correction. Even then, the gain of
+    an arm that `outlasts` them all may be that of its steps alone.
     """
-    if baseline == HURTS or {baseline, *controls} == {HELPS}:
-        return baseline
+    if {baseline, *controls} == {HELPS}:
+        return INCONCLUSIVE if is_longer else HELPS
+    if baseline == HURTS:
+        return HURTS
     if HURTS not in controls and (baseline == NO_MATTER or set(controls) == {NO_MATTER}):
         return NO_MATTER
     return INCONCLUSIVE
@@ -143,7 +162,8 @@ def judge_plans(
     for at in by_question(plans):
         if not blind[at.start]:
             baseline, *controls = (row.verdict for row in rows[at])
-            rows[at.start] = rows[at.start]._replace(verdict=combine(baseline, controls))
+            whole = combine(baseline, controls, outlasts(plans[at]))
+            rows[at.start] = rows[at.start]._replace(verdict=whole)
     return rows, blind
 
 

@@ -154,7 +154,10 @@ def _steps(study: Study, runs: list[Run], questions: list[Question]) -> str:
         by_steps.setdefault(sum(run.steps), []).append(study.results.title(run.arm))
     counts = "; ".join(f"{steps:,} for {in_a_sentence(own)}" for steps, own in by_steps.items())
     where = f" in fold {study.fold}" if study.settings.folds > 1 else ""
-    return f"The number of optimiser steps{where} was {counts}." if counts else ""
+    said = f"The number of optimiser steps{where} was {counts}." if counts else ""
+    if questions and all(each.controls is not False for each in questions):
+        said += " No method was said to help unless its baseline or a control took as many."
+    return said
 
 
 def _exceptions(study: Study, runs: list[Run]) -> list[str]:

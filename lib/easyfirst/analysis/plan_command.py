@@ -5,7 +5,7 @@ from pathlib import Path
 import pandas as pd
 
 from easyfirst.analysis import planning, wording
-from easyfirst.analysis.comparisons import Row, by_question, judge_plans
+from easyfirst.analysis.comparisons import Row, by_question, judge_plans, outlasts
 from easyfirst.analysis.planning import SETTLED, Forecast, points
 from easyfirst.analysis.recompute import open_folder, plans_in
 from easyfirst.errors import UserError, notice
@@ -48,10 +48,13 @@ def _summary(row: Row, forecast: Forecast) -> dict[str, str]:
 def plan(folder: Path, as_csv: bool) -> str:
     table, settings = open_folder(folder)
     plans = [each for each in plans_in(folder, table) if each.role in ("baseline", "control")]
+    plans = [
+        each._replace(arm=_unguarded(each.arm), against=_unguarded(each.against)) for each in plans
+    ]
+    table = table.assign(arm=table.arm.map({arm: _unguarded(arm) for arm in table.arm.unique()}))
     if not (plans := [each for each in plans if each.metric == "auc"]):
         raise UserError(f"{folder} has no planned question to settle. List one in `questions`.")
     rows, blind = judge_plans(table, plans, settings.margin, settings.folds)
-    rows = [row._replace(arm=_unguarded(row.arm), against=_unguarded(row.against)) for row in rows]
     forecasts = [(row, found) for row in rows if (found := Forecast.of(row.comparison))]
     lacking = [
         f"For {row.arm} minus {row.against} there is nothing to plan from: {row.comparison.note}."
@@ -69,8 +72,10 @@ def plan(folder: Path, as_csv: bool) -> str:
         return csv_text(COLUMNS, cells)
     said, title = [], _titles(folder)
     for at in by_question(plans):
-        first = rows[at.start]
-        cure = wording.cure(rows[at], settings.margin, blind[at.start], title)
+        first, is_longer = rows[at.start], outlasts(plans[at])
+        cure = wording.cure(rows[at], settings.margin, blind[at.start], title, is_longer)
+        if cure and is_longer:
+            cure = f"{wording.more_steps(plans[at], title)} {cure}"
         said.append(
             f"Does {title(first.arm)} help, against {title(first.against)}?"
             f" {first.verdict.capitalize()}. {cure or SETTLED}"

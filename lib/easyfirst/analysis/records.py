@@ -38,11 +38,16 @@ def save(
     with study.store.lock("records"):
         earlier = {name: read_rows(folder / name)[1:] for name in texts}
         is_whole = len(earlier["comparisons.csv"]) == len(earlier["verdict.csv"])
-        roles = [row[-1] for row in earlier["comparisons.csv"]] if is_whole else []
+        roles = (
+            [row[Planned._fields.index("role")] for row in earlier["comparisons.csv"]]
+            if is_whole
+            else []
+        )
         for name, text in texts.items():
             header, *new = csv.reader(io.StringIO(text))
             pairs = zip(earlier[name], roles, strict=False)
             kept = [row for row, role in pairs if (role == "condition") != of_conditions]
+            kept = [row + [""] * (len(header) - len(row)) for row in kept]  # an earlier release's
             write(
                 folder / name, csv_text(header, [*kept, *new] if of_conditions else [*new, *kept])
             )

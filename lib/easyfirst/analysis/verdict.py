@@ -1,10 +1,12 @@
 """A study's verdict: does an arm beat its baseline, and is the order the reason?"""
 
 import json
+import sys
 from collections import Counter
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from html import escape
+from statistics import fmean
 from typing import Any, Literal
 
 import pandas as pd
@@ -25,8 +27,8 @@ from easyfirst.analysis.confidence import confidence_of, family, start_family
 from easyfirst.analysis.questions import asked, compared_arms, completed, other_pairs, rivals_of
 from easyfirst.analysis.wording import in_points, what_would_narrow
 from easyfirst.data.summary import no_curriculum
-from easyfirst.errors import counted, in_a_sentence, listing, suggest
-from easyfirst.evaluation.results import arm_list
+from easyfirst.errors import capital, counted, in_a_sentence, listing, suggest
+from easyfirst.evaluation.results import Results, arm_list
 from easyfirst.files import read_json, write
 from easyfirst.settings import Question
 from easyfirst.standard_arms import BASELINES
@@ -36,6 +38,7 @@ from easyfirst.study import Study
 __all__ = ["HELPS", "HURTS", "INCONCLUSIVE", "NO_MATTER", "Answer", "Row", "combine", "contrast"]
 __all__ += ["gaps", "in_points", "judge", "other_arms", "read", "save", "what_would_narrow"]
 ANSWERS, COMPLETE = "answers.json", "Every planned run is here."
+WAIVED = "The question has `controls: false`, so any gain counts that of the longer training."
 COLUMNS = ["arm", "against", "test", "AUC points (95%)", "above zero", "beyond margin", "verdict"]
 
 
@@ -99,11 +102,29 @@ def contrast(
     return comparisons.comparison_of(results, arm, against, level)
 
 
-def _question(study: Study, arm: str, rivals: list[str], metric: str) -> list[Planned]:
+def _steps(results: Results, arm_in_fold: Mapping[int, str]) -> int:
+    """The optimiser steps up to the judged stage, as a mean over seeds and folds."""
+    views = ((results.in_fold(fold), arm) for fold, arm in arm_in_fold.items())
+    runs = [run for view, arm in views if arm in view.arms for run in view.runs(arm).values()]
+    return round(fmean([sum(run.steps[: results.judged_stage(run)]) for run in runs] or [0]))
+
+
+def _question(study: Study, arm: str, rivals: list[str], picked: picks.Picks) -> list[Planned]:
     family(study).planned.update((arm, rival) for rival in rivals)
+    results, folds = study.results, range(1, study.settings.folds + 1)
+    steps = _steps(results, picked.get(arm) or dict.fromkeys(folds, arm))
+    if study.settings.verdict_stage == "validation":
+        # A rival that stopped early by choice could still have taken all its steps.
+        results = results.judging(sys.maxsize)
     return [
         Planned(
-            arm, rival, metric, confidence_of(study, arm, rival), "control" if at else "baseline"
+            arm,
+            rival,
+            "auc",
+            confidence_of(study, arm, rival),
+            "control" if at else "baseline",
+            steps,
+            _steps(results, dict.fromkeys(folds, rival)),
         )
         for at, rival in enumerate(rivals)
     ]
@@ -147,18 +168,24 @@ def judge(
     picked = {} if isinstance(arm, str) else {name: picks.pick(results, members)}
     run = results.first(members[0])
     is_an_order = not picked and ("order" in run.extras or len(set(run.seen)) != 1)
+    internal, waived = _question(study, name, rivals, picked), []
+    if controls is False:
+        if comparisons.outlasts(internal):
+            waived = [f"{wording.more_steps(internal, title, capital(title(name)))} {WAIVED}"]
+        internal = [plan._replace(steps=None, against_steps=None) for plan in internal]
 
     def answer(metric: str, where: str) -> Answer:
-        plans = _question(study, name, rivals, metric)
+        plans = [plan._replace(metric=metric) for plan in internal]
         rows, (blind, *_) = decided(study, plans, picked)
         parts = {"question": f"{question}{where}?"}
-        parts |= wording.parts(rows, study.settings.margin, blind, title, is_an_order)
+        parts |= wording.parts(rows, study.settings.margin, blind, title, is_an_order, plans)
         sentence = " ".join(filter(None, parts.values()))
         return Answer(rows[0].verdict, sentence, rows, parts=parts, plans=plans)
 
     found = answer("auc", "")
     found.picks = dict(picked.get(name, {}))
     found.notes = caveats(study, rivals[0], list(dict.fromkeys(found.picks.values())) or members)
+    found.notes[:0] = waived
     if picked:
         found.notes.insert(0, _how_it_was_picked(study, found.picks))
     if _has_external(study, *members, *rivals):

@@ -3,13 +3,26 @@
 import math
 from collections.abc import Callable, Sequence
 
-from easyfirst.analysis.comparisons import HELPS, HURTS, INCONCLUSIVE, NO_MATTER, Row, read
+from easyfirst.analysis.comparisons import (
+    HELPS,
+    HURTS,
+    INCONCLUSIVE,
+    NO_MATTER,
+    Planned,
+    Row,
+    outlasts,
+    read,
+)
 from easyfirst.analysis.planning import what_would_settle
 from easyfirst.errors import in_a_sentence
 from easyfirst.statistics import Comparison
 
 Titles = Callable[[str], str]  # from an arm's name to plain words
 MORE = "More seeds or test patients are needed."  # where there is no forecast
+MATCH_THE_STEPS = (
+    "Train a control for as many steps, and list it in `controls`. If the longer training is part"
+    " of the method, write `controls: false`."
+)
 TOO_WIDE = 0.25  # an interval that reaches further than this either way says nothing of use
 
 
@@ -103,7 +116,9 @@ def against_baseline(row: Row, margin: float, blind: bool, title: Titles = str) 
     return "These data fit a useful gain, no difference, or a real loss."
 
 
-def against_controls(baseline: Row, controls: Sequence[Row], blind: bool, title: Titles) -> str:
+def against_controls(
+    baseline: Row, controls: Sequence[Row], blind: bool, title: Titles, is_longer: bool
+) -> str:
     """It follows `combine`, so that these words and the verdict cannot part."""
 
     def those(word: str) -> str:
@@ -119,6 +134,8 @@ def against_controls(baseline: Row, controls: Sequence[Row], blind: bool, title:
         return f"No: it loses to {those(HURTS)}."
     if words == {HELPS} and baseline.verdict == HELPS:
         return "Yes: it beats every control too."
+    if words == {HELPS} and baseline.comparison.low > 0 and is_longer:
+        return "Not shown, though it beats every control."
     if words == {HELPS}:
         return "It beats every control, but there is no clear gain to explain."
     if words == {NO_MATTER}:
@@ -140,7 +157,15 @@ def both_aucs(row: Row, title: Titles, subject: str = "Its AUC") -> str:
     )
 
 
-def cure(rows: Sequence[Row], margin: float, blind: bool, title: Titles = str) -> str:
+def more_steps(plans: Sequence[Planned], title: Titles, subject: str = "It") -> str:
+    most = max(plans, key=lambda plan: plan.against_steps or 0)
+    return (
+        f"{subject} took {most.steps:,} steps, against {most.against_steps:,} for"
+        f" {title(most.against)}{', the longest of its rivals' if plans[1:] else ''}."
+    )
+
+
+def cure(rows: Sequence[Row], margin: float, blind: bool, title: Titles, is_longer: bool) -> str:
     """What would settle a question. The verdict, the report and `easyfirst plan` all quote it."""
     # A control's word differs from its interval's only where both arms are at chance.
     if blind or any(row.verdict != read(row.comparison, margin) for row in rows[1:]):
@@ -150,6 +175,8 @@ def cure(rows: Sequence[Row], margin: float, blind: bool, title: Titles = str) -
     if rows[0].verdict != INCONCLUSIVE:
         return ""
     baseline, *controls = every = [row.comparison for row in rows]
+    if is_longer and baseline.difference > 0:
+        return MATCH_THE_STEPS
     if lacking := [each for each in every if each.note]:
         return what_would_narrow(lacking[0])
     said = what_would_settle(baseline, margin, controls, [title(row.against) for row in rows])
@@ -157,7 +184,12 @@ def cure(rows: Sequence[Row], margin: float, blind: bool, title: Titles = str) -
 
 
 def parts(
-    rows: Sequence[Row], margin: float, blind: bool, title: Titles = str, is_an_order: bool = True
+    rows: Sequence[Row],
+    margin: float,
+    blind: bool,
+    title: Titles = str,
+    is_an_order: bool = True,
+    plans: Sequence[Planned] = (),
 ) -> dict[str, str]:
     """An answer's word, its figures, what the controls show, and what would settle it.
 
@@ -165,10 +197,10 @@ def parts(
     """
     baseline, controls = rows[0], rows[1:]
     figures = [both_aucs(baseline, title), against_baseline(baseline, margin, blind, title)]
-    reason = []
+    reason, is_longer = [], baseline.verdict == INCONCLUSIVE and outlasts(plans)
     if controls or is_an_order:
         reason.append("Is the order the reason?" if is_an_order else "Does it beat its controls?")
-        reason.append(against_controls(baseline, controls, blind, title))
+        reason.append(against_controls(baseline, controls, blind, title, is_longer))
     if baseline.verdict == NO_MATTER and read(baseline.comparison, margin) != NO_MATTER:
         reason.append(
             f"The verdict rests on this, and not on the comparison with {title(baseline.against)}."
@@ -176,9 +208,11 @@ def parts(
     if controls and not math.isnan(controls[0].comparison.difference):
         found = controls[0].comparison
         reason.append(f"Against {title(controls[0].against)}, the difference is {in_words(found)}.")
+    if is_longer:
+        reason.append(f"{more_steps(plans, title)} More steps alone can give a gain.")
     return {
         "word": f"{baseline.verdict.capitalize()}.",
         "figures": " ".join(filter(None, figures)),
         "reason": " ".join(reason),
-        "cure": cure(rows, margin, blind, title),
+        "cure": cure(rows, margin, blind, title, is_longer),
     }
