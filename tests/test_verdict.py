@@ -11,7 +11,7 @@ from sklearn.metrics import confusion_matrix
 from easyfirst import Stage, Study
 from easyfirst.analysis import classes, methods, readers, verdict, wording
 from easyfirst.analysis.balanced import balanced_test
-from easyfirst.analysis.comparisons import Row
+from easyfirst.analysis.comparisons import Row, combine
 from easyfirst.analysis.gradcam import changed_cases
 from easyfirst.cli import main
 from easyfirst.show import Page, tables
@@ -244,7 +244,7 @@ def test_the_same_models_have_one_interval_wherever_they_show(file, monkeypatch)
             assert verdict.contrast(opened, "curriculum", "vanilla", stage=stage) == row.comparison
         assert verdict.contrast(opened, "other_20", "vanilla") == others[1].comparison
     assert "98% interval" in answer.sentence
-    assert verdict.in_points(others[0].comparison).endswith(") at 98.75%")
+    assert wording.in_points(others[0].comparison).endswith(") at 98.75%")
 
 
 def test_as_many_images_but_other_ones_widen_the_interval(file, monkeypatch):
@@ -270,7 +270,7 @@ def test_the_sentence_agrees_with_the_verdict(words):
         Row("ours", "base", Comparison(0, *ENDS[word], 5, 50, 1e-5, 1e-5, baseline=0.9), word)
         for word in words
     ]
-    whole = verdict.combine(words[0], list(words[1:]))
+    whole = combine(words[0], list(words[1:]))
     said = " ".join(
         wording.parts([rows[0]._replace(verdict=whole), *rows[1:]], 0.01, False).values()
     )
