@@ -118,7 +118,7 @@ def _performance(study: Study, arm: str, is_average: bool) -> str:
 
 
 def _caveats(study: Study, arm: str) -> str:
-    notes = "".join(f"- {_text(note)}\n" for note in caveats(study, arm))
+    notes = "".join(f"- {_text(note.replace('`', ''))}\n" for note in caveats(study, arm))
     return f"\n## Caveats\n\n{notes}" if notes else ""
 
 
