@@ -23,7 +23,6 @@ from easyfirst.store.arms import Run
 from easyfirst.store.keys import LATER_NETWORK_KEYS, baseline_key, identify, is_tuned_on
 from easyfirst.study import Study
 
-__all__ = ["agreement", "design", "paragraph", "provenance", "save"]
 BREAK = "\u2029"  # between paragraphs
 AUGMENTATION = {
     "histology": "colour jitter, flips and quarter turns",

@@ -14,18 +14,13 @@ import pandas as pd
 from easyfirst.analysis import comparisons, performance, picks, predictions, records, wording
 from easyfirst.analysis.caveats import as_caveat, caveats
 from easyfirst.analysis.comparisons import (
-    HELPS,
-    HURTS,
     INCONCLUSIVE,
-    NO_MATTER,
     Planned,
     Row,
-    combine,
-    read,
 )
 from easyfirst.analysis.confidence import confidence_of, family, start_family
 from easyfirst.analysis.questions import asked, compared_arms, completed, other_pairs, rivals_of
-from easyfirst.analysis.wording import in_points, what_would_narrow
+from easyfirst.analysis.wording import in_points
 from easyfirst.data.summary import no_curriculum
 from easyfirst.errors import capital, counted, in_a_sentence, listing, suggest
 from easyfirst.evaluation.results import Results, arm_list
@@ -35,8 +30,6 @@ from easyfirst.standard_arms import BASELINES
 from easyfirst.statistics import Comparison
 from easyfirst.study import Study
 
-__all__ = ["HELPS", "HURTS", "INCONCLUSIVE", "NO_MATTER", "Answer", "Row", "combine", "contrast"]
-__all__ += ["gaps", "in_points", "judge", "other_arms", "read", "save", "what_would_narrow"]
 ANSWERS, COMPLETE = "answers.json", "Every planned run is here."
 WAIVED = "The question has `controls: false`, so any gain counts that of the longer training."
 COLUMNS = ["arm", "against", "test", "AUC points (95%)", "above zero", "beyond margin", "verdict"]
