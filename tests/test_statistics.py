@@ -6,8 +6,8 @@ from scipy import stats
 from sklearn.metrics import roc_auc_score
 
 import intervals
-from easyfirst.analysis import verdict
-from easyfirst.analysis.verdict import HELPS, HURTS, INCONCLUSIVE, NO_MATTER
+from easyfirst.analysis import comparisons, wording
+from easyfirst.analysis.comparisons import HELPS, HURTS, INCONCLUSIVE, NO_MATTER
 from easyfirst.statistics import Comparison, compare, compare_external
 
 
@@ -215,7 +215,7 @@ def test_a_real_effect_is_found_about_as_often_as_it_should_be():
     ],
 )
 def test_an_interval_in_words(low, high, word):
-    assert verdict.read(Comparison(0, low, high, 5, 50), margin=0.01) == word
+    assert comparisons.read(Comparison(0, low, high, 5, 50), margin=0.01) == word
 
 
 @pytest.mark.parametrize(
@@ -232,7 +232,7 @@ def test_an_interval_in_words(low, high, word):
     ],
 )
 def test_helps_needs_every_control_beaten(baseline, controls, word):
-    assert verdict.combine(baseline, controls) == word
+    assert comparisons.combine(baseline, controls) == word
 
 
 @pytest.mark.parametrize(
@@ -244,4 +244,4 @@ def test_helps_needs_every_control_beaten(baseline, controls, word):
     ],
 )
 def test_the_cure_names_what_the_interval_lacks(seeds, images, cure):
-    assert verdict.what_would_narrow(compare(*arms(seeds, images))).startswith(cure)
+    assert wording.what_would_narrow(compare(*arms(seeds, images))).startswith(cure)

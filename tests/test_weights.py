@@ -12,7 +12,8 @@ from safetensors.torch import save_file, save_model
 from timm.models._hub import save_for_hf
 
 from easyfirst import Stage
-from easyfirst.analysis.methods import paragraph, provenance
+from easyfirst.analysis.methods import paragraph
+from easyfirst.analysis.provenance import provenance
 from easyfirst.errors import ModelError, UserError
 from easyfirst.model import build
 from easyfirst.settings import Model

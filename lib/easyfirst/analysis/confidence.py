@@ -12,6 +12,7 @@ import pandas as pd
 
 from easyfirst.analysis.questions import Pair, asked, other_pairs
 from easyfirst.evaluation.results import Results
+from easyfirst.files import as_text
 from easyfirst.standard_arms import BASELINES
 from easyfirst.study import Study
 
@@ -36,6 +37,8 @@ def _saved_family(study: Study) -> Family:
     if not file.exists():
         return Family()
     rows = pd.read_csv(file, dtype=str, keep_default_na=False).query("role != 'condition'")
+    names = {as_text(arm): arm for arm in study.results.arms}
+    rows = rows.replace({"arm": names, "against": names})
     planned, others = rows[rows.role != "other"], rows[rows.role == "other"]
     pairs = set(zip(planned.arm, planned.against, strict=True))
     return Family(pairs, len(others[others.metric == "auc"]) if len(rows) else None)

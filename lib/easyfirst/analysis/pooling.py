@@ -18,6 +18,7 @@ from easyfirst.analysis.comparisons import (
     Planned,
     combine,
     judge_plans,
+    outlasts,
     read,
 )
 from easyfirst.analysis.confidence import bonferroni
@@ -179,7 +180,9 @@ def pool(folders: Sequence[Path]) -> tuple[list[Pooled], float]:
         asking = [each for each in own.values() if each.plans[key].role == "baseline"]
         # As in verdict.csv, the row against the baseline carries the whole answer.
         controls = {control for each in asking for control in _controls(each, key)}
-        word = combine(word, [words.get(control, INCONCLUSIVE) for control in controls])
+        questions = ([each.plans[k] for k in (key, *_controls(each, key))] for each in asking)
+        is_longer = any(map(outlasts, questions))
+        word = combine(word, [words.get(control, INCONCLUSIVE) for control in controls], is_longer)
         if all(key in each.blind for each in own.values()):
             word = INCONCLUSIVE
         titles = {arm: title for each in own.values() for arm, title in each.titles.items()}

@@ -49,11 +49,8 @@ def open_folder(folder: Path) -> tuple[pd.DataFrame, Settings]:
 def plans_in(folder: Path, table: pd.DataFrame) -> list[Planned]:
     file, arms = _file(folder, "comparisons.csv"), set(table.arm)
     try:
-        rows = pd.read_csv(file, dtype=str, keep_default_na=False)[list(Planned._fields)]
-        plans = [
-            Planned(a, b, metric, float(level), role)
-            for a, b, metric, level, role in rows.to_numpy()
-        ]
+        rows = pd.read_csv(file, dtype=str, keep_default_na=False)
+        plans = list(map(Planned.of, rows.to_dict("records")))
     except (ValueError, KeyError) as error:
         raise UserError(f"{file} should have {','.join(Planned._fields)}: {error}") from None
     for number, plan in enumerate(plans, 2):
