@@ -206,7 +206,10 @@ def _parser() -> argparse.ArgumentParser:
         )
         option("--slurm", action="store_true", help="train as a Slurm job array, or collect one")
     of[tune].set_defaults(length="usual")
-    lengths = {"brief": "print only the answers", "full": "print the whole summary and every table"}
+    lengths = {
+        "brief": "print only the answers and their caveats",
+        "full": "print the whole summary and every table",
+    }
     for name, text in lengths.items():
         of[run].add_argument(
             f"--{name}", dest="length", action="store_const", const=name, default="usual", help=text

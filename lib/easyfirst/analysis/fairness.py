@@ -136,6 +136,7 @@ def save(study: Study, table: pd.DataFrame) -> None:
 
 def sentences(study: Study, table: pd.DataFrame) -> list[str]:
     said = []
+    readers_are = "the readers in these slots" if study.cohort.data.slots else "these readers"
     for arm, split, model, readers, gap, low, high in table.itertuples(index=False):
         where = "On the test images" if split == "test" else "At the external site"
         if np.isnan(gap):
@@ -154,7 +155,7 @@ def sentences(study: Study, table: pd.DataFrame) -> list[str]:
                     f"agrees {'more' if low > 0 else 'less'} with a reader than do the rest of"
                 )
         said.append(
-            f"{where}, the model from {study.results.title(arm)} {reading} these readers. Its"
+            f"{where}, the model from {study.results.title(arm)} {reading} {readers_are}. Its"
             f" kappa with them is {model:z.3f}, and theirs with each other is {readers:z.3f}: a"
             f" difference of {_signed(gap)} ({interval})."
         )

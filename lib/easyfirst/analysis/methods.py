@@ -14,7 +14,7 @@ from easyfirst.analysis.confidence import on_other_images
 from easyfirst.analysis.provenance import LIBRARIES, provenance, recorded
 from easyfirst.analysis.questions import asked, rivals_of
 from easyfirst.analysis.readers import from_counts
-from easyfirst.data.summary import headline, who_read
+from easyfirst.data.summary import AUGMENTATION, headline, who_read
 from easyfirst.errors import capital, counted, in_a_sentence
 from easyfirst.files import escape_markdown, write
 from easyfirst.settings import Condition, Question
@@ -24,11 +24,6 @@ from easyfirst.store.keys import LATER_NETWORK_KEYS, baseline_key, identify, is_
 from easyfirst.study import Study
 
 BREAK = "\u2029"  # between paragraphs
-AUGMENTATION = {
-    "histology": "colour jitter, flips and quarter turns",
-    "radiograph": "horizontal flips and rotations within 15 degrees",
-    "flips": "flips and quarter turns",
-}
 LEFT_OUT = {
     "not being in `data.only`": "not meeting the study's criteria",
     "matching `data.ignore`": "being excluded by their file names",
@@ -96,7 +91,7 @@ def _model(study: Study, runs: list[Run]) -> str:
     if features is not None:
         return f"The model was {head}, on {features.shape[1]:,} features that were made elsewhere."
     own = [run.arm for run in runs if run.network == identify(model, strict=False)]
-    facts = recorded(study, own, "weights", "normalisation")
+    facts = recorded(study, own, "weights", "normalisation", "pooling")
     name = without_folders(model.name).rpartition(":")[2]
     if resnet := re.fullmatch(r"resnet(\d+)(?:\.(\w+))?", name):
         name = f"ResNet-{resnet[1]}"
@@ -115,8 +110,8 @@ def _model(study: Study, runs: list[Run]) -> str:
     if not model.frozen:
         return f"The network was {network} at the start."
     said = f"The model was {head}, on the features of {network}, which was not trained."
-    if model.pooling:
-        said += f" The features were {POOLING[model.pooling]}."
+    if pooling := facts.get("pooling"):  # `own` is not there if the weights hold no pooler
+        said += f" The features were {POOLING[pooling[0]]}."
     elif model.name.startswith("transformers:"):
         said += " The features were its last class token or, lacking one, its last layer's mean."
     return said + "".join(
@@ -189,6 +184,11 @@ def _selection(study: Study, has_stages: bool) -> str:
     if judged == "validation" and has_validation:
         stage = "the stage with the best validation AUC"
     where = f" A method with several stages was judged at {stage}." if has_stages else ""
+    is_recorded = any(study.results.first(arm).shares for arm in study.results.arms)
+    if is_recorded and (len(study.cohort.classes) > 2 or not has_validation):
+        where += (
+            " A model named the likeliest class after dividing by each class's share of the loss."
+        )
     if not has_validation:
         return f"With no validation split, each model was taken at its last epoch.{where}"
     threshold = ", and its threshold was chosen there too" if len(study.cohort.classes) == 2 else ""

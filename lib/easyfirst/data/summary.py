@@ -170,13 +170,14 @@ def summarise(cohort: Cohort, settings: Settings | None = None) -> str:
     how = cohort.preparation
     window = f", window {how.window[0]:g} to {how.window[1]:g}" if how.window else ""
     window += ", each image with its own window" if how.own_windows == "all" else ""
+    columns = "Slots" if cohort.data.slots else "Readers"
     colour = "grey" if how.channels == 1 else "colour"
     parts = [
         " ".join([headline(cohort), cohort.data.about]).strip(),
         f"Pixels: {how.size} x {how.size}, {colour}{window}." if cohort.pixel_file else "",
         augmentation(cohort, settings),
         "" if cohort.features is None else f"Features: {cohort.features.shape[1]:,} an image.",
-        "" if cohort.votes is None else f"Readers: {listing(list(cohort.votes), 20)}.",
+        "" if cohort.votes is None else f"{columns}: {listing(list(cohort.votes), 20)}.",
         no_curriculum(cohort),
         f"{by_fold(cohort).to_string()}\n\nIn fold {cohort.fold}:" if cohort.folds > 1 else "",
         by_split(cohort, "label").to_string(),

@@ -5,6 +5,7 @@ from collections.abc import Iterator
 from contextlib import contextmanager
 from pathlib import Path
 
+from easyfirst.analysis.caveats import RANDOM_ENCODER
 from easyfirst.conditions import refuse_impossible
 from easyfirst.data.cohort import Cohort
 from easyfirst.errors import UserError, no_effect
@@ -12,15 +13,11 @@ from easyfirst.settings import Settings
 from easyfirst.store.format1 import cohorts_for
 from easyfirst.training.devices import usable_gpus
 
-RANDOM_ENCODER = (
-    "Warning: the frozen encoder has random weights. Set `model.pretrained` unless you mean that."
-)
-
 
 def _about_the_encoder(settings: Settings) -> list[str]:
     model = settings.model
     is_random = model.frozen and not model.pretrained and not settings.data.features
-    return [RANDOM_ENCODER] if is_random else []
+    return [f"Warning: {RANDOM_ENCODER}"] if is_random else []
 
 
 def _idle_for_the_model(settings: Settings) -> dict[str, str]:

@@ -5,6 +5,7 @@ from typing import Any
 from easyfirst.analysis import performance
 from easyfirst.analysis.caveats import caveats
 from easyfirst.data.cohort import Cohort
+from easyfirst.data.images.limits import WITH_CT
 from easyfirst.data.summary import headline, size_in_words, who_read
 from easyfirst.errors import in_a_sentence
 from easyfirst.files import escape_markdown
@@ -14,7 +15,9 @@ OPENING = """# A model from easyfirst
 
     easyfirst predict THIS_FOLDER {inputs}
 
-`config.json` names the classes, the threshold, and the run that this model came from.
+`config.json` names the classes, the run that this model came from, and its `threshold`. Of two
+classes, that is the least probability that is positive. Of more, divide each class's probability by
+its number there, and take the highest.
 """
 AVERAGE = """
 Its probabilities are the mean of those of the models in {members}, and its threshold is the mean
@@ -58,6 +61,7 @@ def prepare(model, image):
 """
 OWN_WINDOWS = {
     "all": "\nA 16-bit or DICOM image was first given its own window, else its own range.\n",
+    WITH_CT: "\nAny DICOM radiograph or CT with a window of its own was first given that.\n",
     "radiographs": "\nAny DICOM radiograph with a window of its own was first given that.\n",
 }
 WINDOW = """    values = (np.asarray(image, np.float32) - {low!r}) * (255 / {width!r})
