@@ -41,6 +41,7 @@ def answer(folder, shuffle, seeds=5):
     simulate(folder, shuffle)
     data = {
         "table": folder / "labels.csv",
+        "group": None,
         "images": folder,
         "image": "image",
         "counts": {"lesion": "lesion", "clear": None},

@@ -29,6 +29,9 @@ def timed(*command):
 def write_study(folder, data, **settings):
     """Vanilla training with no validation split, so that both sides see the same images."""
     data = {"image": "image", "label": "label", "split": "split", "validation": 0} | data
+    data = {"group": None} | data
+    if "features" not in data:  # the plain loop's, whether or not the images are grey
+        settings["training"] = {"augment": "histology"} | settings.get("training", {})
     tree = {"data": data, "notebooks": [str(HERE.resolve() / "vanilla.ipynb")], **settings}
     (folder / "study.yaml").write_text(yaml.safe_dump(tree))
     os.environ["EASYFIRST_CACHE"] = str(folder / "cache")  # so that decoding is timed too

@@ -37,7 +37,7 @@ from easyfirst.show import Page
 if Path("../edited.csv").exists():
     Path("../labels.csv").write_bytes(Path("../edited.csv").read_bytes())
 study.train("vanilla", [Stage(train)])
-votes = study.cohort.votes
+votes = study.cohort.shown_votes
 Page(study).table(votes.head(), "named" if "doctor_1" in votes else "private", "Votes")
 (study.out / "mine.txt").write_text("kept")
 (study.out / "tables").mkdir(exist_ok=True)

@@ -171,11 +171,15 @@ def test_a_new_sweep_trains_nothing(folder):
     elif json.loads((out / "store" / "format.json").read_text())["format"] == 1:
         options += ["--set", "verdict_stage=validation"]  # that was its rule
     easyfirst("run", study_file(folder), "--out", out, *options)
-    assert trained(out) == before and 'class="answer"' in (out / "report.html").read_text()
+    # Format 1's notebook 09 did not have this control.
+    assert all("random_by_class" in stage for stage in trained(out)[len(before) :])
+    assert 'class="answer"' in (out / "report.html").read_text()
     assert_holds(pd.read_csv(out / "results.csv"), results)
     # The intervals have been corrected since. The differences have not.
     new = pd.read_csv(out / "verdict.csv")
-    pd.testing.assert_frame_equal(new.iloc[:, :4], verdict.iloc[:, :4])
+    assert_holds(
+        *(each.iloc[:, :4].rename(columns={"difference": "value"}) for each in (new, verdict))
+    )
     assert list(new) == list(verdict)
 
 

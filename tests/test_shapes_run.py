@@ -115,7 +115,8 @@ SHAPES = {
 @pytest.mark.slow
 @pytest.mark.parametrize("shape", SHAPES)
 def test_a_shape_that_is_checked_runs(tmp_path, shape):
-    data = {"images": "images"} | SHAPES[shape](simulate(tmp_path, 48, readers=3), tmp_path)
+    data = {"images": "images", "group": None}
+    data |= SHAPES[shape](simulate(tmp_path, 48, readers=3), tmp_path)
     body = 'study.train("vanilla", [Stage(train)])'
     settings = {"data": data, "seeds": 1, "training": {"epochs": 1}}
     settings |= {"notebooks": [make_notebook(tmp_path / "mine.ipynb", body)]}
