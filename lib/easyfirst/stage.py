@@ -14,6 +14,11 @@ from easyfirst.data.cohort import Cohort
 from easyfirst.errors import UserError, listing
 from easyfirst.settings import Training
 
+UNTRAINED = (
+    "Only the model's parameters are trained, so it would never move. If it should stay as it is,"
+    " freeze it with `.requires_grad_(False)`, or `.detach()` it"
+)
+
 
 class Epoch(NamedTuple):
     """What an `order` function is told."""

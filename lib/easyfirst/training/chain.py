@@ -1,20 +1,61 @@
 """One seed's stages: their keys, what the store should hold for them, and how to ask for it."""
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
+from dataclasses import replace
+from functools import cache, partial
 from pathlib import Path
+from typing import Any
+from weakref import WeakKeyDictionary
 
 import numpy as np
 
 from easyfirst.errors import UserError, notice
 from easyfirst.evaluation.protocols import held_out_epoch
 from easyfirst.files import digest
-from easyfirst.stage import Plan, batches
+from easyfirst.stage import UNTRAINED, Plan, Stage, batches
+from easyfirst.store.code import CodeDigest
 from easyfirst.store.keys import history_key, order_key, root_key
 from easyfirst.store.stages import Record, Store
 from easyfirst.training.arm import Arm
 from easyfirst.training.loop import FOR_ORDER, Fitted, Request, chance, class_shares
 
 Epochs = Sequence[int] | None  # None stands for the held-out one
+# What each stage's functions read when its key was made, to say which value has changed since.
+_read: WeakKeyDictionary[Arm, dict[Stage, set[tuple[str, str]]]] = WeakKeyDictionary()
+
+
+def _variables(stage: Stage) -> set[tuple[str, str]]:
+    """It refuses what cannot be hashed, and parameters."""
+    read = set()
+    for name, function in stage.hooks.items():
+        code = CodeDigest(function, settings=True)
+        if code.trainable and name != "order":
+            raise UserError(f"its `{name}` holds a parameter, in {code.trainable[0]}. {UNTRAINED}")
+        read.update(code.variables())
+    return read
+
+
+def _guarded(stage: Stage, arm: Arm) -> Stage:
+    """It checks, as it starts to train, that its functions still read what its key covers."""
+
+    @cache
+    def check() -> None:
+        for name, function in stage.hooks.items():
+            if (code := CodeDigest(function, settings=True)).value != arm.code_of(stage)[name]:
+                changed = [each[0] for each in code.variables() if each not in _read[arm][stage]]
+                raise UserError(
+                    f"its `{name}` reads {changed[0] if changed else 'a value'}, which has changed"
+                    " since `study.train` was called, so one seed or stage would steer the next."
+                    " Take any chance from `noise` or `epoch.rng`. A function that keeps state must"
+                    " be made anew for each seed, as in lambda seed: [Stage(rows, loss=new_loss())]"
+                )
+
+    def call(function: Callable[..., Any], *arguments: Any) -> Any:
+        check()
+        return function(*arguments)
+
+    hooks: dict[str, Any] = {name: partial(call, each) for name, each in stage.hooks.items()}
+    return replace(stage, **hooks) if hooks else stage
 
 
 class Chain:
@@ -64,7 +105,10 @@ class Chain:
         try:
             if self.stages[at].augment and self.arm.settings.network.frozen:
                 raise UserError("`augment` needs pixels, and a head sees each image's features")
-            return self.stages[at].plan(self.arm.cohort, self.training, rng)
+            plan = self.stages[at].plan(self.arm.cohort, self.training, rng)
+            if self.stages[at] not in (read := _read.setdefault(self.arm, {})):
+                read[self.stages[at]] = _variables(self.stages[at])
+            return plan
         except UserError as error:
             raise UserError(f"{self.name(at)}: {error}.") from error.__cause__
 
@@ -110,6 +154,7 @@ class Chain:
         watch = self.arm.watch and at + 1 == len(self.stages)
         replay = store.recall(order_key(key)) if earlier and stage.adaptive else None
         chosen = epochs is None and not earlier
+        stage = _guarded(stage, self.arm)
         return Request(stage, plan, self.seed, at, parent, keep, chosen, watch, replay)
 
     def save(self, at: int, fitted: Fitted, facts: dict[str, str]) -> None:

@@ -11,13 +11,26 @@ import torch
 from torch import Tensor
 
 from easyfirst.errors import UserError
-from easyfirst.stage import Stage, called
+from easyfirst.stage import UNTRAINED, Stage, called
 
 NOISE = 16  # random numbers for each image
 WANTED = {
     "loss": "one finite loss for each image, as a torch tensor made from the logits",
     "augment": "a torch tensor of finite images, in the shape that it was given",
 }
+
+
+def _has_a_parameter(found: Tensor, given: Tensor) -> bool:
+    """Whether a gradient would flow from it to any tensor but the one that it was made from."""
+    waiting: list[Any] = [found.grad_fn]
+    seen = {None, given.grad_fn}
+    while waiting:
+        if (node := waiting.pop()) not in seen:
+            seen.add(node)
+            if getattr(node, "variable", given) is not given:
+                return True
+            waiting += [earlier for earlier, _ in node.next_functions]
+    return False
 
 
 class Hooks:
@@ -33,6 +46,8 @@ class Hooks:
             raise UserError(
                 f"its `{name}` must give {WANTED[name]}, {tuple(shape)}, and gave {gave}"
             )
+        if _has_a_parameter(found, first):  # one that the function makes itself shows only here
+            raise UserError(f"its `{name}` makes a parameter of its own. {UNTRAINED}")
         self._gave_nan[name] |= first.isfinite().all() & ~found.isfinite().all()
         return found.float()
 
