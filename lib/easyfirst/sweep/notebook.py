@@ -14,9 +14,12 @@ from easyfirst.files import digest, write
 from easyfirst.settings.studyfile import FOLD_VARIABLE
 from easyfirst.store.job import Job
 from easyfirst.sweep.kernel import execute, tags
+from easyfirst.sweep.modules import Pinned, Texts
 
 PARAMETERS = ("params", "out", "only_seeds")
+MODULES = "modules.json"
 FINISH = "from easyfirst.training.queue import Queue\nQueue.finish_all()"
+START = "import easyfirst.sweep.modules as _own\n_own.Pinned({!r}, {!r}).install()\ndel _own\n"
 
 
 def read_notebook(path: Path) -> Any:
@@ -37,14 +40,24 @@ def read_notebook(path: Path) -> Any:
     return notebook
 
 
+def code_in(notebook: Any) -> str:
+    return "\n".join(cell.source for cell in notebook.cells if cell.cell_type == "code")
+
+
 def notebook_code(path: Path) -> str:
-    return " ".join(cell.source for cell in read_notebook(path).cells if cell.cell_type == "code")
+    return code_in(read_notebook(path))
 
 
-def notebook_digest(notebook: Any, source: Path) -> str:
-    """Covers the modules that lie beside it, which it may import."""
+def notebook_digest(notebook: Any, modules: Texts) -> str:
     cells = [(cell.source, cell.metadata.get("tags")) for cell in notebook.cells]
-    return digest(cells, [module.read_bytes() for module in sorted(source.parent.glob("*.py"))])
+    return digest(cells, list(modules.items()))
+
+
+def pin_modules(source: Path, folder: Path, modules: Texts) -> None:
+    """For the kernels of the notebook that works in that folder."""
+    file, root = (folder / MODULES).absolute(), source.parent.absolute()
+    Pinned(file, root).add(modules)
+    write(folder / "start.py", START.format(str(file), str(root)))
 
 
 @dataclass(frozen=True)
@@ -142,9 +155,8 @@ class SweptNotebook:
         environment: Mapping[str, str],
     ) -> str:
         # The kernel works in the study's folder, so no path of this machine enters the notebook.
-        # It can import the modules that lie beside the notebook.
-        imports = [os.environ.get("PYTHONPATH"), str(self.source.parent)]
-        own = job.environment() | {"PYTHONPATH": os.pathsep.join(filter(None, imports))}
+        # IPython runs the start-up file before any cell, and then the user's modules can be found.
+        own = job.environment() | {"PYTHONSTARTUP": str(self.folder.absolute() / "start.py")}
         own[FOLD_VARIABLE] = str(self.fold)
         params = os.path.relpath(self.params.resolve(), job.out.resolve())
         parameters = dict(zip(PARAMETERS, (params, ".", seeds), strict=True))

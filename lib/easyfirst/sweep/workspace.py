@@ -1,4 +1,4 @@
-"""All that one run of a sweep works from, fixed at its start: settings, data and notebooks."""
+"""All that one run of a sweep works from, fixed at its start: settings, data and code."""
 
 import json
 import shutil
@@ -12,7 +12,15 @@ from easyfirst.settings.studyfile import settings_text
 from easyfirst.store.job import Job
 from easyfirst.store.outputs import is_ours, output_files
 from easyfirst.study import Study
-from easyfirst.sweep.notebook import SweptNotebook, notebook_digest, read_notebook
+from easyfirst.sweep.modules import Pinned, modules_beside
+from easyfirst.sweep.notebook import (
+    MODULES,
+    SweptNotebook,
+    code_in,
+    notebook_digest,
+    pin_modules,
+    read_notebook,
+)
 
 
 class Workspace:
@@ -21,13 +29,15 @@ class Workspace:
     def __init__(self, study: Study, under: Path) -> None:
         self._study, self._under, settings = study, under, study.settings
         self._sources = {path: read_notebook(path) for path in map(Path, settings.notebooks)}
-        code = {path: notebook_digest(each, path) for path, each in self._sources.items()}
+        sources = self._sources.items()
+        self._modules = {path: modules_beside(path, code_in(each)) for path, each in sources}
+        code = {path: notebook_digest(each, self._modules[path]) for path, each in sources}
         self.code = {f"the notebook {path.stem}": key for path, key in code.items()}
         self.code["easyfirst's code"] = package_digest()
         shared = (study.origin.science, study.origin.contents, package_digest())
+        self._in_use: set[Path] = set()
         self._folders = {
-            path: under / "batches" / f"{path.stem}-{digest(shared, key)[:16]}"
-            for path, key in code.items()
+            path: self._folder(path, digest(shared, key)) for path, key in code.items()
         }
         self.key = digest([folder.name for folder in self._folders.values()])[:16]
         self.folder = under / "runs" / self.key
@@ -36,12 +46,20 @@ class Workspace:
         self.on_slurm = self.folder / "on-slurm"
         self._before = self.folder / "before.json"
 
+    def _folder(self, source: Path, key: str) -> Path:
+        """Another one, if its kernels imported a module from elsewhere that is now edited."""
+        self._in_use.add(folder := self._under / "batches" / f"{source.stem}-{key[:16]}")
+        edited = Pinned(folder / MODULES, source.parent).edited(but=self._modules[source])
+        return self._folder(source, digest(key, edited)) if edited else folder
+
     def prepare(self, kind: Literal["plan", "batch"]) -> list[SweptNotebook]:
         study, params = self._study, self.folder / "settings.yaml"
         save_snapshot(self.snapshot, study.cohorts, study.settings)
         write(params, settings_text(study.settings, self.folder))
         if read_json(self._before) is None:
             write(self._before, json.dumps(self._stamps()))
+        for source, folder in self._folders.items():
+            pin_modules(source, folder, self._modules[source])
         asked = (each.metadata.get("easyfirst", {}) for each in self._sources.values())
         watched = [arm for each in asked for arm in each.get("watches", [])]
         notebooks = [
@@ -78,5 +96,5 @@ class Workspace:
         shutil.rmtree(self.folder)
         if not any(self._under.glob(f"runs/*/{self.on_slurm.name}")):
             folders = [*self._under.glob("runs/*"), *self._under.glob("batches/*")]
-            for folder in set(folders) - set(self._folders.values()):
+            for folder in set(folders) - self._in_use:
                 shutil.rmtree(folder, ignore_errors=True)
