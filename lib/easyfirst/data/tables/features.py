@@ -19,6 +19,7 @@ from easyfirst.errors import suggest
 
 KINDS = (".csv", ".tsv", ".txt", ".tab", ".parquet", *formats.WORKBOOKS)
 CELLS_AT_ONCE = 500_000
+MOST_PACKED = 200  # times. Features shrink far less, and a file that does could fill the memory
 ROWS_TO_JUDGE_BY = 2 * HEADER_WITHIN
 SURELY_DECIMAL = re.compile(r"(?<![\d,])(0|\d{4,})?,|,(\d{0,2}|\d{4,})(?!\d)")  # unlike 1,234
 ONLY_FEATURES = "Keep only features, or list them in `data.feature_columns`"
@@ -37,6 +38,7 @@ class FeatureTable:
     def __init__(self, path: Path, image: str | None = None, encoding: str = "utf-8-sig") -> None:
         self.path, self._encoding = path, encoding
         self._is_parquet = formats.kind_of(path) == ".parquet"
+        self._unpacked = self._size_of_parquet() if self._is_parquet else 0
         tops = {
             way: list(map(_trimmed, islice(formats.until_malformed(rows), ROWS_TO_JUDGE_BY)))
             for way, rows in self._readings().items()
@@ -45,6 +47,17 @@ class FeatureTable:
         self._way = max(tops, key=lambda way: (sum(map(numbers_in, tops[way])), way not in ", "))
         self.layout: Layout = find_layout(tops[self._way], image)
         self.names = [name for names, _ in self._parts([]) for name in names]
+
+    def _size_of_parquet(self) -> int:
+        from easyfirst.data.tables.parquet import unpacked_size
+
+        limit = max(formats.MAX_BYTES, MOST_PACKED * self.path.stat().st_size)
+        if (size := unpacked_size(self.path, limit)) > limit:
+            raise ValueError(
+                f"it unpacks past the limit of {formats.MAX_BYTES // 10**6} MB, to over"
+                f" {MOST_PACKED} times its size. If those are all features, save it as CSV"
+            )
+        return size
 
     def _readings(self) -> dict[str, Rows]:
         if formats.kind_of(self.path) in formats.WORKBOOKS:
@@ -70,7 +83,9 @@ class FeatureTable:
 
         file, done = ParquetFile(self.path), 0
         indexes = (file.schema_arrow.pandas_metadata or {}).get("index_columns", [])
-        for batch in file.iter_batches(rows):
+        # One cell may hold a whole vector, or a long text.
+        most = 8 * CELLS_AT_ONCE * file.metadata.num_rows // max(1, self._unpacked)
+        for batch in file.iter_batches(min(rows, max(ROWS_TO_JUDGE_BY, most))):
             part = batch.to_pandas(ignore_metadata=True)
             for index in reversed(indexes):
                 if isinstance(index, str):

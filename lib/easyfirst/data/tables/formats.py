@@ -97,6 +97,10 @@ def too_long(path: Path) -> UserError:
     return UserError(f"{path.name} is over the limit of {MAX_ROWS:,} rows.")
 
 
+def too_large(path: Path) -> UserError:
+    return UserError(f"{path.name} unpacks past the limit of {MAX_BYTES // 10**6} MB.")
+
+
 def _text(path: Path, encoding: str) -> str:
     try:
         with open_text(path, encoding) as file:
@@ -109,17 +113,21 @@ def _text(path: Path, encoding: str) -> str:
             " or set `data.encoding` (cp1252 for Excel's plain CSV, utf-16 for its Unicode text)."
         ) from None
     if len(text) > MAX_BYTES:
-        raise UserError(f"{path.name} unpacks past the limit of {MAX_BYTES // 10**6} MB.")
+        raise too_large(path)
     return text
 
 
 def _parquet(path: Path) -> pd.DataFrame:
     from pyarrow.parquet import ParquetFile
 
+    from easyfirst.data.tables.parquet import unpacked_size
+
     if (file := ParquetFile(path)).metadata.num_rows > MAX_ROWS:
         raise too_long(path)
     if packed := [each.name for each in file.schema_arrow if "bytes: binary" in str(each.type)]:
         raise UserError(f"{path.name} holds the images themselves, in '{packed[0]}'. {CONVERT}.")
+    if unpacked_size(path, MAX_BYTES) > MAX_BYTES:
+        raise too_large(path)
     columns = file.read().to_pydict()
     return pd.DataFrame(columns, dtype=object).rename(columns={"__index_level_0__": ""})
 
