@@ -48,7 +48,12 @@ figure: env
 	$(BIN)/easyfirst pool outputs/mitoses outputs/lidc-ct outputs/fracatlas --out "$$scratch" && \
 	cp "$$scratch/forest.png" docs/studies.png
 
-env: $(READY)
+env: $(READY) $(BIN)/activate
+
+# Conda's environments have no such script. This is the one that Python's venv would write.
+$(BIN)/activate: | $(READY)
+	@test -e $@ || $(BIN)/python -c \
+	  "import sys, venv; own = venv.EnvBuilder(); own.setup_scripts(own.ensure_directories(sys.prefix))"
 
 $(READY): environment.yml pyproject.toml
 	@if [ -e $@ ] && [ environment.yml -nt $@ ] || [ ! -x $(BIN)/pip ]; then \

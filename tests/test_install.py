@@ -1,6 +1,7 @@
-"""The wheel works away from the checkout."""
+"""The wheel works away from the checkout, and the environment can be activated."""
 
 import os
+import shutil
 import subprocess
 import sys
 
@@ -38,3 +39,17 @@ def test_a_wheel_carries_the_notebooks_and_studies(tmp_path):
     assert (
         "Kept your" in easyfirst("init", "mine", **there).stdout and edited.read_text() == "edited"
     )
+
+
+@pytest.mark.skipif(not shutil.which("make"), reason="needs make")
+def test_an_environment_without_an_activation_script_gets_one(tmp_path):
+    """As conda leaves it: built, with a Python and no `activate`."""
+    folder = tmp_path / "my checkout"
+    subprocess.run([sys.executable, "-m", "venv", "--without-pip", folder / ".venv"], check=True)
+    (folder / ".venv" / "bin" / "activate").unlink()
+    for name in ("Makefile", "environment.yml", "pyproject.toml"):
+        shutil.copy2(ROOT / name, folder)
+    (folder / ".venv" / ".ready").touch()
+    script = "make -s env && source .venv/bin/activate && cd / && command -v python"
+    found = subprocess.check_output(["bash", "-c", script], cwd=folder, text=True)
+    assert found.strip() == str(folder / ".venv" / "bin" / "python")
