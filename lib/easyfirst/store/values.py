@@ -107,7 +107,7 @@ def state_of(value: Any, mentioned: Collection[str], own: bool) -> tuple[dict[st
             raise TypeError(saved)
         rest: list[Any] = [] if "__qualname__" in members else [saved]
     else:
-        make, arguments, state, *items = [*saved, None]
+        make, arguments, state, *items = list(saved) + [None] * (3 - len(saved))
         is_plain = make is vars(copyreg)["__newobj__"]
         rest = [*arguments[1:]] if is_plain else [make, arguments]
         rest += [list(each) for each in items if isinstance(each, Iterator)]
