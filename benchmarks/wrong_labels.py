@@ -26,6 +26,7 @@ def planted(table, images, folder, seeds=1, **settings):
     wrong = table.label.mask(flipped.to_numpy(), table.label.map({one: other, other: one}))
     table.assign(label=wrong).to_csv(folder / "flipped.csv", index=False)
     data = {"table": folder / "flipped.csv", "images": images, "image": "image", "label": "label"}
+    settings["training"] = {"augment": "histology"} | settings.get("training", {})
     settings = Settings(data=data | {"group": "patient"}, seeds=seeds, **settings)
     for fold in range(1, settings.folds + 1):
         study = Study(settings, folder / "out", fold=fold)

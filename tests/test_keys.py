@@ -269,3 +269,13 @@ def test_a_parameter_that_would_never_move_is_refused(tmp_path, kind):
             study.train("mine", [Stage(train, **slip)])
     study.train("mine", [Stage(train, loss=frozen.requires_grad_(False))])
     assert len(trained(study.out)) == 1
+
+
+def test_a_score_may_not_read_another_run_behind_its_key(heads):
+    for arm, size in (("vanilla", None), ("teacher", 8)):
+        heads.train(arm, [Stage(heads.cohort.train, size=size)])
+    with pytest.raises(UserError, match="reads 'teacher', seed 0"):
+        heads.remember("vanilla", 0, "mine", lambda: heads.history("teacher", 0))
+    taught = heads.history("teacher", 0)
+    found = heads.remember("vanilla", 0, "mine", lambda: heads.history("vanilla", 0) - taught)
+    np.testing.assert_array_equal(found, heads.history("vanilla", 0) - taught)

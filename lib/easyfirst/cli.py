@@ -135,7 +135,8 @@ def run(arguments: argparse.Namespace) -> None:
 def init(arguments: argparse.Namespace) -> None:
     from easyfirst.files import BUNDLE
 
-    patterns = ("notebooks/*.ipynb", "params/*.yaml", "docs/*.md")  # the notebooks link to the docs
+    # The notebooks link to the docs, and those to the changelog.
+    patterns = ("notebooks/*.ipynb", "params/*.yaml", "docs/*.md", "CHANGELOG.md")
     sources = sorted(path for pattern in patterns for path in BUNDLE.glob(pattern))
     for source in sources:
         copy = arguments.folder / source.relative_to(BUNDLE)

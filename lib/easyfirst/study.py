@@ -313,4 +313,9 @@ class Study:
         """An array that follows from one run of an arm. It is stored until `compute` is edited."""
         keys = self._roster.trained_chain(arm, seed, self.seeds).keys
         self._roster.remembered.append(str(what[0] if isinstance(what, list) and what else what))
-        return self.store.remember(score_key(keys, what, compute), compute)
+        key, outer = score_key(keys, what, compute), self._roster.only
+        self._roster.only = (arm, seed)
+        try:
+            return self.store.remember(key, compute)
+        finally:
+            self._roster.only = outer

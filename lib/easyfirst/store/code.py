@@ -7,6 +7,7 @@ import sysconfig
 from collections import deque
 from collections.abc import ItemsView, Iterable, KeysView, ValuesView
 from contextlib import suppress
+from dataclasses import replace
 from enum import Enum
 from functools import cached_property, partial, reduce
 from importlib.util import find_spec
@@ -166,7 +167,8 @@ class CodeDigest:
                     each for each in (value.pixels, value.features) if type(each) is np.ndarray
                 )
                 edited = [each for each in arrays if each.flags.writeable]
-                return [value.contents(), edited] if edited else value.contents()
+                contents = replace(value, private=False).contents()  # that changes no result
+                return [contents, edited] if edited else contents
             case tuple() if not is_own and not hasattr(value, "_fields"):
                 return list(map(describe, value))
             case set() | frozenset() if not is_own:

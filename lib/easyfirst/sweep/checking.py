@@ -38,15 +38,13 @@ def idle_keys(
     settings: Settings, cohort: Cohort, running: bool = False, slurm: bool = False
 ) -> list[str]:
     """A warning for each key outside `data` that is set, and that nothing will read."""
+    from easyfirst.sweep.modules import modules_beside
     from easyfirst.sweep.notebook import notebook_code
 
     paths = list(map(Path, settings.notebooks))
-    modules = [
-        module.read_text("utf-8", "replace")
-        for home in {path.parent for path in paths}
-        for module in home.glob("*.py")
-    ]
-    code = " ".join([*map(notebook_code, paths), *modules])
+    own = {path: notebook_code(path) for path in paths}
+    modules = [text for path in paths for text in modules_beside(path, own[path]).values()]
+    code = " ".join([*own.values(), *modules])
     readers = {
         "options": "options",
         "proxies": "proxies",

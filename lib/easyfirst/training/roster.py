@@ -8,7 +8,7 @@ from dataclasses import replace
 from functools import partial
 from typing import TYPE_CHECKING
 
-from easyfirst.errors import NotTrainedError, suggest, uninterrupted
+from easyfirst.errors import NotTrainedError, UserError, suggest, uninterrupted
 from easyfirst.files import digest
 from easyfirst.progress import Progress
 from easyfirst.settings import Settings
@@ -51,6 +51,7 @@ class Roster:
         self._on_change, self._may_train = on_change, self._kind != "plan"
         self.arms: dict[str, Arm] = {}
         self.remembered: list[str] = []  # the name of each score that has been asked for
+        self.only: tuple[str, int] | None = None  # the run whose score is being computed
         self._chains: dict[tuple[Arm, int], Chain] = {}
         self._trainers: dict[str, Trainer | HeadTrainer] = {}
         self.queue = Queue(store, self.trainer, job)
@@ -72,6 +73,12 @@ class Roster:
     def trained_chain(self, name: str, seed: int, seeds: list[int]) -> Chain:
         """Other seeds than the study's are at hand only while their records are being checked."""
         arm = self.arm(name)
+        if self.only and self.only != (name, seed):
+            raise UserError(
+                f"A score of '{self.only[0]}', seed {self.only[1]}, reads '{name}', seed {seed}, so"
+                " an edit to that run would go unnoticed. Put what it needs from that run in a"
+                " variable, outside the function, and read that."
+            )
         if self._may_train and (seed not in seeds or seed >= (arm.seeds or seed + 1)):
             raise NotTrainedError(f"Call `study.train` for '{name}' and seed {seed} first.")
         return self.chain(arm, seed)
