@@ -373,6 +373,7 @@ def test_a_tag_means_pretrained_wherever_a_model_is_named(folder):
     assert not Model(**tagged, pretrained=False).pretrained
     assert with_candidate(usual, {"model.name": tagged["name"]}).model.pretrained
     assert "pretrained: false" in folder.refused(model=tagged | {"width": 0.5})
+    assert "proxies.teacher" in folder.refused(proxies={"teacher": tagged | {"width": 0.5}})
     study = folder.open()
     with pytest.raises(UserError, match="pretrained: false"):
         study.train("other", [Stage(study.cohort.train)], model=tagged)

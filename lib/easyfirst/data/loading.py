@@ -54,11 +54,13 @@ def load_cohorts(settings: Settings, even: bool = True, as_stored: bool = False)
         raise UserError(f"The recipe or the folders give a split, and {SPLIT_AND_FOLDS}.")
     if labels.table.empty:
         raise UserError(*problems)
+    teacher = settings.teacher
     rows.decisions += [
         *decisions.no_group(rows, labels),
         *decisions.masks(data, labels.table.image),
         *decisions.tables_named_like_splits(data, settings.folds),
         *settings.network.decisions,
+        *(f"`proxies.teacher`: {each}" for each in (teacher.decisions if teacher else [])),
     ]
     internal = _put_external_last(labels, data, problems)
     table, size = labels.table, settings.model.size
