@@ -11,8 +11,9 @@ import pandas as pd
 from easyfirst.data.images.pixels import FEW_GREY_LEVELS, Pixels, faint, fitted_to
 from easyfirst.data.tables.labels import Labels
 from easyfirst.data.tables.names import without_extension
-from easyfirst.data.tables.rows import SPLITS, TableRows
+from easyfirst.data.tables.rows import TableRows
 from easyfirst.data.tables.sheet import FIELD, matches, table_files
+from easyfirst.data.tables.text import SPLITS
 from easyfirst.errors import counted, in_a_sentence, listing
 from easyfirst.settings import Data
 

@@ -2,16 +2,17 @@
 
 import json
 import re
-from pathlib import PurePosixPath
 from typing import Any
 
 import pandas as pd
 
 from easyfirst.data.tables.columns import AddedColumns
-from easyfirst.data.tables.names import ANYTHING, EXTENSIONS, Names
-from easyfirst.data.tables.sheet import FIELD, NoColumnError, Sheet, columns_in, matches, read_sheet
+from easyfirst.data.tables.folders import from_folders
+from easyfirst.data.tables.names import ANYTHING, Names
+from easyfirst.data.tables.sheet import FIELD, NoColumnError, columns_in, matches, read_sheet
 from easyfirst.data.tables.text import (
     CERTAIN_BLANKS,
+    SPLITS,
     UNCALCULATED,
     each,
     messages_for,
@@ -23,11 +24,6 @@ from easyfirst.errors import UserError, counted, listing, no_effect, suggest
 from easyfirst.settings import Data
 
 FACTS = ("group", "split", "difficulty", "reference", "site")
-SPLITS = {
-    **dict.fromkeys(["train", "training"], "train"),
-    **dict.fromkeys(["validation", "valid", "val", "dev"], "validation"),
-    **dict.fromkeys(["test", "testing"], "test"),
-}
 LIKELY_BLANKS = CERTAIN_BLANKS | {"-1", "-9", "-99", "-999", "?", "--", "<na>", "n.a", "missing"}
 LIKELY_BLANKS |= {"unknown", "#ref!", "#value!", "#name?", "#div/0!"}
 IF_BLANK = "If it marks a blank, list it in `data.missing`"
@@ -37,35 +33,6 @@ IF_UNSURE = "If it means that the reader could not tell, list it in `data.abstai
 def how_to_blank(word: str, data: Data) -> str:
     listed = json.dumps([*data.missing, word], ensure_ascii=False)
     return f"{IF_BLANK}, by adding `missing: {listed}` under `data`."
-
-
-def from_folders(data: Data, source: Names) -> tuple[Data, Sheet]:
-    """With no table, the folders are one: the first is the class, or a split and then the class."""
-    files = [name for name in source.files if name.lower().endswith(EXTENSIONS)] or [
-        name for name in source.files if not re.search(r"(?i)DICOMDIR$|\.[a-z]{2,4}$", name)
-    ]
-    folders = pd.DataFrame([PurePosixPath(name).parts[:-1] for name in files], dtype=object)
-    while folders.shape[1] and folders.iloc[:, 0].nunique(dropna=False) == 1:
-        folders = folders.iloc[:, 1:]
-    has_other_labels = bool(data.join or data.extract) and any(
-        [data.label, data.votes, data.vote, data.counts]
-    )
-    if not folders.shape[1] and not has_other_labels:
-        raise UserError(
-            "With no `data.table`, the images' folders are the labels, and these are all in one."
-            " Put each class in a folder of its own, or name a table."
-        )
-    cells = folders.fillna("").set_axis(
-        [f"folder_{k + 1}" for k in range(folders.shape[1])], axis=1
-    )
-    has_split = cells.shape[1] > 1 and set(each(cells.folder_1, plain_form)) - {""} <= set(SPLITS)
-    usual = {"label": f"folder_{1 + has_split}", "split": "folder_1" if has_split else None}
-    usual["label"] = None if has_other_labels else usual["label"]
-    keys = {key: getattr(data, key) or name for key, name in usual.items()} | {"image": "image"}
-    places = pd.DataFrame({"source": "the folders", "row": cells.index + 1})
-    return data.model_copy(update=keys), Sheet(
-        cells.assign(image=pd.Series(files, dtype=object)), places
-    )
 
 
 class TableRows:

@@ -15,6 +15,11 @@ from easyfirst.errors import listing
 EXAMPLES = 3
 CERTAIN_BLANKS = {"na", "n/a", "nan", "null", "#n/a", "-"}
 NO_VALUE = CERTAIN_BLANKS | {"", "none", "<na>"}  # where only a number could stand
+SPLITS = {
+    **dict.fromkeys(["train", "training"], "train"),
+    **dict.fromkeys(["validation", "valid", "val", "dev"], "validation"),
+    **dict.fromkeys(["test", "testing"], "test"),
+}
 UNCALCULATED = "=?"  # stands for a formula whose result the workbook does not hold
 
 
