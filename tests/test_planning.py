@@ -83,7 +83,10 @@ def test_a_study_of_that_size_gets_a_verdict_four_times_in_five(truths, named):
 
 @pytest.mark.parametrize(
     ("controls", "why"),
-    [([(-4, 1), (3, 9)], "loses to first"), ([(3, 9), (0, 0.2)], "within the margin of second")],
+    [
+        ([(-4, 1), (3, 9)], "below that of first"),
+        ([(3, 9), (0, 0.2)], "within the margin of that of second"),
+    ],
 )
 def test_no_size_is_given_where_none_would_give_a_verdict(controls, why):
     said = cure(pilot(5, 1), *(pilot(*each) for each in controls))

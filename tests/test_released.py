@@ -183,6 +183,16 @@ def test_a_new_sweep_trains_nothing(folder):
     assert list(new) == list(verdict)
 
 
+@pytest.mark.slow
+@over(["3/ct"])
+def test_a_new_sweep_replaces_what_was_read_otherwise(folder):
+    before = trained(folder / "out")
+    done = easyfirst("run", folder / "study.yaml", "--out", folder / "out")
+    assert "0007 and 7" in done.stderr and "CT windows" in done.stderr
+    assert set(trained(folder / "out")) > set(before)
+    assert Study(folder / "study.yaml", folder / "out").earlier is None
+
+
 @over([*PIXELS[1:], *CHANGED, "3/by-hand"])
 def test_compare_reads_a_folder(folder, capsys):
     out = folder / "out"

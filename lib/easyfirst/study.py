@@ -98,7 +98,7 @@ class Study:
         self._job, home = job, job.outputs if job else self.out
         self._cohorts = CohortRecords(self.store.folder / "cohorts")
         self.ledger = Ledger(home / "store" / "arms" / self.fingerprint, self._complete)
-        earlier = None if job else self.earlier
+        earlier = self.earlier
         had_arms = self.ledger.folder.exists() or bool(earlier and not earlier.reasons)
         self._by_hand = HandOutputs(self.out, self.origin, self.seeds, self.fold, had_arms)
         on_change = (lambda arm: None) if job else self._by_hand.arm_changed
@@ -135,7 +135,8 @@ class Study:
     @property
     def earlier(self) -> Earlier | None:
         """What an earlier release stored for this study, until today's has trained an arm."""
-        return None if (self.store.folder / "arms" / self.fingerprint).exists() else self._earlier
+        is_new = self._job or (self.store.folder / "arms" / self.fingerprint).exists()
+        return None if is_new else self._earlier
 
     def stored_runs(self) -> list[Run]:
         """Those in the study's folder, but for any that rest on a key which has since changed."""
@@ -147,7 +148,7 @@ class Study:
         return [run for run in runs if all(now[key] == was for key, was in run.rests_on.items())]
 
     def _take_over_earlier_arms(self) -> None:
-        if not self._job and (earlier := self.earlier) and not earlier.reasons:
+        if (earlier := self.earlier) and not earlier.reasons:
             with self.store.lock("earlier"):
                 if self.earlier:
                     earlier.copy_to(self.ledger.folder)

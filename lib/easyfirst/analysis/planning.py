@@ -242,10 +242,10 @@ def _why_not(outlook: Outlook, names: Sequence[str]) -> str:
     baseline, *controls = (read(each, outlook.margin) for each in exact)
     if combine(baseline, controls) != INCONCLUSIVE or not {HURTS, NO_MATTER} & {*controls}:
         return "A verdict would take far more data than this can estimate."
-    word, how = (HURTS, "loses to") if HURTS in controls else (NO_MATTER, "is within the margin of")
+    word, how = (HURTS, "is below") if HURTS in controls else (NO_MATTER, "is within the margin of")
     return (
-        "If the truth is what was seen, no number of seeds or patients gives a verdict, as it"
-        f" {how} {names[1 + controls.index(word)]}."
+        "If the truth is what was seen, no number of seeds or patients gives a verdict, as its mean"
+        f" {how} that of {names[1 + controls.index(word)]}. More of them would show whether it is."
     )
 
 
