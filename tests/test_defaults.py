@@ -173,6 +173,33 @@ def test_a_word_for_a_blank_is_no_vote_until_the_study_says_so(folder, word, key
     assert folder.open(table, data | {"abstain": word}).cohort.table.votes.min() == 3
 
 
+@pytest.mark.parametrize("keys", [{}, {"finding": "malignant"}, {"normal": "benign"}])
+@pytest.mark.parametrize("key", ["missing", "abstain"])
+def test_one_line_settles_every_such_word_and_keeps_unsure(folder, keys, key):
+    words = ["unsure", "NA", "?", "not read", *(["uncertain"] if keys else [])]
+    unread = np.where(np.arange(COUNT) < 30, np.resize(words, COUNT), LABELS)
+    table, data = TABLE.assign(r1=LABELS, r2=unread, r3=unread), {"votes": "r*", "label": None}
+    cohort = folder.following(folder.refused(table, data | keys), key).cohort
+    assert list(cohort.table.target) == [0, 1] * 40
+    assert "'unsure'" in folder.refused(table, data | keys | {"abstain": words[1:]})
+
+
+def test_a_pattern_finds_patients_who_are_named_in_two_ways(folder):
+    kinds = ["IM-{p}-{i}.png", "person{p}_virus_{i}.png", "person{p}_bacteria_{i}.png"]
+    names = [kinds[(at >= 40) * (1 + at % 2)].format(p=at // 4, i=at) for at in range(COUNT)]
+    folder.images(names)
+    said = folder.refused(TABLE[["label"]].assign(image=names), {"group": ABSENT})
+    assert folder.following(said, "extract", "group").cohort.table.group.nunique() == 20
+
+
+def test_a_blurred_copy_of_the_label_is_refused_with_the_true_features_names(folder):
+    values = np.random.default_rng(0).normal(size=(COUNT, 4))
+    table = pd.DataFrame(values, columns=["f0", "f1", "size", "code"])
+    table["code"] = table.code / 1000 + np.arange(COUNT) % 2
+    said = folder.refused(TABLE, folder.features(table), model={})
+    assert folder.following(said, "feature_columns").cohort.feature_names == ["f0", "f1", "size"]
+
+
 def test_such_a_word_can_be_a_class(folder):
     table = TABLE.assign(label=np.resize([-1, 1], COUNT))
     assert "data.classes" in folder.refused(table)
@@ -248,6 +275,11 @@ def test_a_missing_partner_is_never_a_vote_against(folder):
         "- +",
         "benign nodule",
         "normal not_normal",
+        "benign non-small-cell",
+        "reactive non-Hodgkin",
+        "non-invasive invasive",
+        "ER- ER+",
+        "wildtype mutant",
     ],
 )
 def test_the_healthy_class_is_told_by_its_name(pair):

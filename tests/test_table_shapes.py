@@ -375,9 +375,9 @@ def test_rare_subtypes_do_not_skew_a_split_and_a_folder_keeps_its_own(read, tmp_
     [
         (lambda t: t.assign(s=["val", "test"] * 10), "split: s", "'s' has no training rows"),
         (
-            lambda t: t.assign(s="hard"),
+            lambda t: t.assign(s=["hard"] * 19 + ["1"]),
             "difficulty: s",
-            "(?s)20 times.*row 2:.*row 4:.*right column",
+            "(?s)19 times.*row 2:.*row 4:.*right column",
         ),
         (
             lambda t: t.assign(s=["train"] * 10 + ["test"] * 10, g=[*range(10)] * 2),

@@ -59,6 +59,10 @@ def listing(names: Sequence[object], most: int = 8) -> str:
     return ", ".join(map(str, names[:most])) + rest
 
 
+def quoted(texts: Sequence[str]) -> str:
+    return listing([f"'{text}'" for text in texts])
+
+
 def counted(count: int, noun: str) -> str:
     return f"{count:,} {noun}" if count == 1 else f"{count:,} {noun}s"
 
@@ -71,6 +75,10 @@ def in_a_sentence(names: Sequence[object], last: str = "and") -> str:
 
 def capital(text: str) -> str:
     return text[:1].upper() + text[1:]
+
+
+def lines_for(shape: str) -> str:
+    return f'"{shape}" in docs/your-data.md has a few lines of pandas that mend it'
 
 
 def no_effect(key: str, because: object) -> str:

@@ -108,7 +108,7 @@ def _squares(images: Path, facts: dict[str, Any], notes: list[str], any_size: bo
         return fit(pixels, how)
 
     source = ImageSource(images, or_one_file=True)
-    found = each_image(source, source.files, square, how.own_windows)
+    found = each_image(source, source.files, square, how.own_windows, how.as_shown)
     yield from zip(source.files, found, strict=True)
     if odd and usual:
         notes.append(

@@ -66,6 +66,7 @@ class Cohort:
     steps: list[str] = field(default_factory=list)  # what was done to the table's meaning
     source_size: list[list[int]] | None = None  # the files' least and greatest height, and width
     condition: dict[str, Any] = field(default_factory=dict)  # what `conditions.under` was given
+    conflicts: list[list[str]] = field(default_factory=list)  # identical images, labelled apart
     private: bool = False
     corrections: list[str] = field(default_factory=list)  # how format 2 may have read it otherwise
     changes: list[str] = field(default_factory=list)  # how format 3 did

@@ -26,13 +26,14 @@ from easyfirst.data.levels import assign_levels, extend_levels
 from easyfirst.data.matching import load_pixels
 from easyfirst.data.recipes import run_recipe
 from easyfirst.data.splits import absent_classes, leaks, linked, make_split, units_of
+from easyfirst.data.tables.folders import other_readings
 from easyfirst.data.tables.label_studio import SERVED
 from easyfirst.data.tables.labels import Labels, settle
 from easyfirst.data.tables.names import ANYTHING
 from easyfirst.data.tables.rows import TableRows
 from easyfirst.data.tables.sheet import table_files
 from easyfirst.data.tables.text import each, place, plain_form
-from easyfirst.errors import UserError, counted, no_effect
+from easyfirst.errors import UserError, counted, listing, no_effect
 from easyfirst.settings import Data, Settings
 from easyfirst.settings.schema import SPLIT_AND_FOLDS
 
@@ -47,6 +48,10 @@ def load_cohorts(settings: Settings, even: bool = True, as_stored: bool = False)
     problems: list[str] = []
     source, embeddings = _open_sources(data)
     rows = TableRows(data, source or embeddings, problems, as_stored)
+    rows.decisions += decisions.no_group(rows)
+    is_open = data.table is None and not as_stored
+    if is_open and (unclear := other_readings(rows.sheet.cells, data, rows.data, settings.folds)):
+        raise UserError(*unclear, *problems)  # all else would follow from the wrong reading
     data, labels = rows.data, settle(rows)
     if embeddings:
         embeddings.refuse_labels(rows.used_columns)
@@ -56,12 +61,12 @@ def load_cohorts(settings: Settings, even: bool = True, as_stored: bool = False)
         raise UserError(*problems)
     teacher = settings.teacher
     rows.decisions += [
-        *decisions.no_group(rows, labels),
-        *decisions.masks(data, labels.table.image),
+        *decisions.masks(data, labels.table.file, source),
         *decisions.tables_named_like_splits(data, settings.folds),
         *settings.network.decisions,
         *(f"`proxies.teacher`: {each}" for each in (teacher.decisions if teacher else [])),
     ]
+    rows.steps += decisions.unused_split(rows, settings.folds)
     internal = _put_external_last(labels, data, problems)
     table, size = labels.table, settings.model.size
     pixels = load_pixels(table, rows, source, size) if source else None
@@ -84,6 +89,13 @@ def load_cohorts(settings: Settings, even: bool = True, as_stored: bool = False)
             features.array, embeddings.columns, table.label, data
         )
     twins = _twins(table, pixels, features)
+    conflicts = _conflicts(table, twins)
+    if 2 * sum(map(len, conflicts)) > len(table):
+        rows.decisions.append(
+            f"Most images have a copy with another label, as {listing(conflicts[0], 3)} do. If each"
+            " is a reader's vote, give the copies one name, and set `data.annotator` and"
+            " `data.vote`."
+        )
     splits = _split(table, twins, rows, settings.folds, even)
     is_whole = pixels and len(pixels.shapes) == len(table)  # else some file was not found
     if pixels and is_whole and (splits[0] == "train").any():
@@ -138,6 +150,7 @@ def load_cohorts(settings: Settings, even: bool = True, as_stored: bool = False)
             is_evened=is_evened,
             merged=labels.merged,
             steps=rows.steps,
+            conflicts=conflicts,
             changes=sorted(rows.corrections),
             source_size=size_ranges(pixels.shapes[:internal]) if pixels else None,
             fold=number,
@@ -157,6 +170,13 @@ def _twins(table: pd.DataFrame, pixels: Pixels | None, features: Features | None
     """Equal for two images that have the same pixels or the same features."""
     hashes = [read.hashes for read in (pixels, features) if read] or [table.file.tolist()]
     return list(map(str, linked(*hashes)))
+
+
+def _conflicts(table: pd.DataFrame, twins: list[str]) -> list[list[str]]:
+    """Each set of identical images that has several labels."""
+    rows = table.assign(twin=twins)
+    rows = rows[rows.groupby("twin").label.transform("nunique") > 1]
+    return sorted(rows.groupby("twin").image.agg(sorted))
 
 
 def _open_sources(data: Data) -> tuple[Any, Any]:

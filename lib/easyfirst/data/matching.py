@@ -6,7 +6,7 @@ from dataclasses import replace
 import pandas as pd
 
 from easyfirst.data.images.decode import Preparation
-from easyfirst.data.images.limits import NO_WINDOW, WITH_CT
+from easyfirst.data.images.limits import NO_WINDOW
 from easyfirst.data.images.pixels import (
     Pixels,
     prepare,
@@ -70,8 +70,8 @@ def load_pixels(
     lost = table.file.str.startswith("/")
     rows.problems += _unmatched(table[lost], len(table), rows, source)
     files, internal = table.file[~lost].tolist(), int((table.split[~lost] != "external").sum())
-    own = "radiographs" if rows.as_stored or rows.data.features else WITH_CT
-    pixels = prepare(source, files, rows.data, size, internal or None, like, own) if files else {}
+    asked = (rows.data, size, internal or None, like, not rows.as_stored)
+    pixels = prepare(source, files, *asked) if files else {}
     if isinstance(pixels, Pixels):
         found = dict(zip(files, pixels.hashes, strict=True))
         return replace(pixels, hashes=[found.get(file, file) for file in table.file])

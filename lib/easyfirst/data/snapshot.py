@@ -33,6 +33,7 @@ PLAIN = (
     "steps",
     "source_size",
     "private",
+    "conflicts",
 )
 
 

@@ -6,7 +6,7 @@ from easyfirst.data.cohort import Cohort
 from easyfirst.data.doubts import doubts
 from easyfirst.data.tables.formats import WORKBOOKS
 from easyfirst.data.tables.sheet import table_files
-from easyfirst.errors import in_a_sentence, listing, no_effect
+from easyfirst.errors import counted, in_a_sentence, listing, no_effect
 from easyfirst.settings import Settings
 
 NEARLY_ONE_CLASS = 0.9
@@ -77,6 +77,22 @@ def warnings(cohort: Cohort) -> list[str]:
     return [*cautions(cohort), *_idle_keys(cohort)]
 
 
+def _copies(cohort: Cohort) -> str:
+    kind = "pair" if set(map(len, cohort.conflicts)) == {2} else "set"
+    same = "pixels" if cohort.features is None else "pixels or features"
+    return (
+        f"In {counted(len(cohort.conflicts), kind)} of images, the {same} are the same and the"
+        " labels are different. Each stays in one split, and no model can get it all right."
+    )
+
+
+def _in_the_terminal(cohort: Cohort) -> list[str]:
+    """The warnings, with the names that a report may not show."""
+    names = listing([in_a_sentence(each[:4]) for each in cohort.conflicts], 10)
+    named = {_copies(cohort): f" They are: {names}."}
+    return [f"Warning: {each}{named.get(each, '')}" for each in warnings(cohort)]
+
+
 def cautions(cohort: Cohort) -> list[str]:
     """What leaves the result right, and bears on how to read it. None names a file or a reader."""
     found = list(dict.fromkeys(cohort.notes))
@@ -87,6 +103,7 @@ def cautions(cohort: Cohort) -> list[str]:
             " slide, the results flatter and the intervals are too narrow: name that column in"
             " `data.group`, or take it from the images' names with `data.extract`."
         )
+    found += [_copies(cohort)] if cohort.conflicts else []
     sizes = cohort.table.label.value_counts()
     if rare := [repr(name) for name in sizes.index[sizes < FEW_IMAGES]]:
         found.append(
@@ -94,7 +111,7 @@ def cautions(cohort: Cohort) -> list[str]:
         )
     for level, labels in cohort.train.groupby("level").label:
         shares = labels.value_counts(normalize=True)
-        if shares.iloc[0] >= NEARLY_ONE_CLASS:
+        if shares.iloc[0] >= NEARLY_ONE_CLASS and len(cohort.levels) > 1:
             found.append(
                 f"Level {level} holds nearly one class: {shares.iloc[0]:.0%} of its training images"
                 f" are '{shares.index[0]}'. A curriculum then changes the class balance as well."
@@ -110,7 +127,9 @@ def headline(cohort: Cohort) -> str:
     table = cohort.table
     kind = "simulated images" if cohort.data.simulated else "images"
     groups = (
-        f" in {table.group.nunique():,} groups (patients or slides)" if cohort.has_groups else ""
+        f" in {cohort.patients.nunique():,} groups (patients or slides)"
+        if cohort.has_groups
+        else ""
     )
     positive = f" The positive class is '{cohort.classes[1]}'." if len(cohort.classes) == 2 else ""
     names = f": {in_a_sentence(cohort.classes)}" if len(cohort.classes) <= 6 else ""
@@ -163,7 +182,7 @@ def in_short(cohort: Cohort, settings: Settings | None = None) -> str:
     left_out = (f"Left out, {why}: {len(names)}." for why, names in cohort.left_out.items())
     said = [" ".join([headline(cohort), *left_out]), *meaning(cohort), no_curriculum(cohort)]
     said.append(augmentation(cohort, settings))
-    return "\n".join(filter(None, [*said, *(f"Warning: {each}" for each in warnings(cohort))]))
+    return "\n".join(filter(None, [*said, *_in_the_terminal(cohort)]))
 
 
 def summarise(cohort: Cohort, settings: Settings | None = None) -> str:
@@ -171,7 +190,7 @@ def summarise(cohort: Cohort, settings: Settings | None = None) -> str:
     window = f", window {how.window[0]:g} to {how.window[1]:g}" if how.window else ""
     window += ", each image with its own window" if how.own_windows == "all" else ""
     columns = "Slots" if cohort.data.slots else "Readers"
-    colour = "grey" if how.channels == 1 else "colour"
+    colour = "grey" if how.channels == 1 or cohort.augment == "radiograph" else "colour"
     parts = [
         " ".join([headline(cohort), cohort.data.about]).strip(),
         f"Pixels: {how.size} x {how.size}, {colour}{window}." if cohort.pixel_file else "",
@@ -189,6 +208,6 @@ def summarise(cohort: Cohort, settings: Settings | None = None) -> str:
         ),
         *meaning(cohort),
         *([] if cohort.left_out else ["No row of the table was left out."]),
-        *(f"Warning: {warning}" for warning in warnings(cohort)),
+        *_in_the_terminal(cohort),
     ]
     return "\n\n".join(filter(None, parts))

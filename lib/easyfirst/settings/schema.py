@@ -71,6 +71,9 @@ Words = Annotated[list[Word], BeforeValidator(_listed)]
 Count = Annotated[int, Field(ge=1)]
 Share = Annotated[float, Field(gt=0, le=1)]
 Pace = Literal["root", "linear", "quadratic", "exponential", "logarithmic", "step"]
+FIELD = r"\{([^{}]+?)(?::(0\d+)d?)?\}"  # a column in a template, perhaps padded, as in {id:04}
+TEMPLATE_KEYS: tuple[str, ...] = ("image", "annotator", "vote", "label", "group", "split", "site")
+TEMPLATE_KEYS += ("difficulty", "reference")
 TABLE_FILE = "table_file"  # the column that says which table a row is from
 SOURCES = ("hf-hub:", "local-dir:", "transformers:")
 OUR_ARGUMENTS = {"num_classes", "in_chans", "pretrained", "checkpoint_path", "features_only"}
@@ -161,6 +164,15 @@ class Data(Section):
         return keys | {"table_file_from": info.context or Path.cwd()} if is_used else keys
 
     @model_validator(mode="after")
+    def _has_templates_only_where_they_work(self) -> Self:
+        by = [name for join in self.join for name in join.by]
+        plain = {"votes": self.votes, "counts": (self.counts or {}).values(), "only": self.only}
+        for key, names in (plain | {"extract": self.extract, "join": by}).items():
+            if any(re.search(FIELD, name or "") for name in names or []):
+                raise ValueError(f"`{key}` takes the names of columns, and not a template")
+        return self
+
+    @model_validator(mode="after")
     def _asks_for_one_finding(self) -> Self:
         if self.finding and (self.normal or self.classes):
             raise ValueError("`finding` makes the two classes, so remove `normal` and `classes`")
@@ -179,9 +191,10 @@ class Data(Section):
         if not (self.images or self.features):
             raise ValueError("give `images` and a `table`, or a `recipe`")
         if self.table is None:
-            has_columns = self.votes or self.vote or self.annotator or self.counts
-            if self.image or (has_columns and not self.join):
+            if self.image or ((self.votes or self.counts) and not self.join):
                 raise ValueError("give the `table` that has those columns")
+            if bool(self.annotator) != bool(self.vote) and not self.join:
+                raise ValueError("readers' folders need both `annotator` and `vote`")
             return self
         if self.image is None:
             raise ValueError("give `image`, the table's column of image names")

@@ -11,10 +11,11 @@ from typing import Any, ClassVar, TypeVar, get_args
 import yaml
 from pydantic import ValidationError
 
-from easyfirst.errors import UserError, suggest
+from easyfirst.errors import UserError, lines_for, suggest
 from easyfirst.files import BUNDLE, INSTALLED
 from easyfirst.settings.schema import (
     SOURCES,
+    TEMPLATE_KEYS,
     Condition,
     Join,
     Network,
@@ -271,7 +272,8 @@ def _override(tree: dict[str, Any], override: str) -> None:
     if not equals:
         raise UserError(f"--set takes KEY=VALUE, as in training.epochs=6, and got '{override}'.")
     loader = _OptionLoader if key.partition(".")[0] == "options" else _TextLoader
-    is_template = key in ("data.image", "data.group") and text.startswith(("{", "*"))
+    # A colon and a space make a mapping, as in `difficulty` by class.
+    is_template = key.removeprefix("data.") in TEMPLATE_KEYS and re.match(r"(?!.*: )[*{]", text)
     value = text if is_template else _parse(text, f"--set {key}", loader)
     # A path typed at the prompt starts from the prompt's folder, as the shell completes it.
     if key in PATH_KEYS and value and text.lower() not in ("true", "false"):
@@ -300,8 +302,15 @@ def _explain(error: Any) -> str:
         return f"verdict_stage: give last, validation or a number from 1 (got '{error['input']}')."
     if place[:2] == ["data", "window"]:
         return "data.window: give [low, high], or file."
-    if place in (["data", "image"], ["data", "group"]) and isinstance(error["input"], dict):
-        return f"data.{place[1]}: {QUOTE_IT.strip()}"
+    if place[:1] == ["data"] and place[1:2] and place[1] in TEMPLATE_KEYS:
+        if isinstance(error["input"], dict) and not any(error["input"].values()):
+            return f"data.{place[1]}: {QUOTE_IT.strip()}"
+        if isinstance(error["input"], list) and place[1] in ("image", "label", "vote"):
+            return (
+                "`data.image`, `data.label` and `data.vote` each take one column. For a row with"
+                f" several images, {lines_for('Several images in a row')}. For a column a reader,"
+                " list them in `data.votes`."
+            )
     if error["type"] != "extra_forbidden":
         message = error["msg"].removeprefix("Value error, ")
         got = f" (got '{error['input']}')" if isinstance(error["input"], str) else ""

@@ -7,6 +7,7 @@ from contextlib import suppress
 from pathlib import Path
 from typing import Any, NamedTuple, TypeVar
 
+import numpy as np
 import pandas as pd
 
 from easyfirst.data.cohort import Cohort
@@ -21,7 +22,7 @@ from easyfirst.store.keys import arm_settings, data_key, earlier_arms_key, ident
 from easyfirst.store.origin import Origin
 
 N = TypeVar("N", bound=Network)
-OWN_WINDOWS = "CT images now get their own windows"
+AS_SHOWN = "CT windows, palettes and oblong pixels are now as a viewer shows them"
 
 
 class Earlier(NamedTuple):
@@ -136,7 +137,10 @@ def find_earlier(settings: Settings, out: Path, cohorts: list[Cohort] | None) ->
     today = cohorts or stored
     reasons = _changed_defaults(settings.for_images(today[0].augment), old)
     if data_key(today) != data_key(stored):
-        reasons += today[0].changes or [OWN_WINDOWS]
+        reasons += (changes := today[0].changes)
+        is_dicom = DICOM in today[0].corrections
+        if not changes or (is_dicom and not np.array_equal(today[0].pixels, stored[0].pixels)):
+            reasons.append(AS_SHOWN)
     for each in (old, _as_last_run(old, out)):
         if (ledger := arms / earlier_arms_key(stored, each)).is_dir():
             return Earlier(ledger, each, stored, reasons)

@@ -33,17 +33,19 @@ class Preparation:
     own_windows: str = (
         "none"  # which have a window each: none, radiographs, "radiographs and CT" or all
     )
+    as_shown: bool = False  # palettes and oblong pixels are as a viewer has them, since format 4
 
 
-def decode(content: bytes, own_windows: str = "none") -> np.ndarray:
+def decode(content: bytes, own_windows: str = "none", as_shown: bool = True) -> np.ndarray:
     """Upright pixels (H, W, 1 or 3): uint8, or float32 where they still need a window.
 
     NaN marks DICOM's padding.
     """
     if (pixels := None if content[128:132] == b"DICM" else _picture(content)) is None:
-        from easyfirst.data.images.dicom import open_dicom, read_dicom
+        from easyfirst.data.images.dicom import open_dicom, read_dicom, with_square_pixels
 
-        pixels = read_dicom(open_dicom(content), own_windows)
+        pixels = read_dicom(file := open_dicom(content), own_windows, as_shown)
+        pixels = with_square_pixels(file, pixels) if as_shown else pixels
         if np.isinf(pixels).any() or np.isnan(pixels).all():
             raise ValueError("it holds only padding, or values that are not finite")
     elif pixels.dtype != np.uint8 and not np.isfinite(pixels).all():

@@ -5,7 +5,9 @@ import warnings
 from contextlib import suppress
 
 import numpy as np
+from PIL import Image
 from pydicom import Dataset, dcmread, uid
+from pydicom.multival import MultiValue
 from pydicom.pixels import (
     apply_color_lut,
     apply_modality_lut,
@@ -16,6 +18,8 @@ from pydicom.pixels import (
 from easyfirst.data.images.limits import NO_WINDOW, WITH_CT, NotAnImageError, check_size
 
 RADIOGRAPHS = ("CR", "DX", "MG", "RF", "XA", "RG", "IO", "PX")
+# Each gives a pixel's height, then its width.
+SPACINGS = ("PixelSpacing", "ImagerPixelSpacing", "NominalScannedPixelSpacing", "PixelAspectRatio")
 # Pydicom counts Pillow and GDCM as JPEG decoders, though neither reads 12 bits.
 DECODERS = {
     "pylibjpeg pylibjpeg-libjpeg": uid.JPEGTransferSyntaxes,
@@ -78,9 +82,13 @@ def _is_padding(file: Dataset, stored: np.ndarray) -> np.ndarray:
 
 
 def _from_the_frame(file: Dataset) -> None:
-    """An enhanced file keeps its rescale and window in functional groups. They move to the top."""
+    """An enhanced file keeps its rescale, window and spacing in groups. They move to the top."""
     for groups in ("SharedFunctionalGroupsSequence", "PerFrameFunctionalGroupsSequence"):
-        for name in ("PixelValueTransformationSequence", "FrameVOILUTSequence"):
+        for name in (
+            "PixelValueTransformationSequence",
+            "FrameVOILUTSequence",
+            "PixelMeasuresSequence",
+        ):
             for frame in (file.get(groups) or [])[:1]:
                 for item in (frame.get(name) or [])[:1]:
                     file.update(item)
@@ -115,14 +123,42 @@ def _own_window(file: Dataset, values: np.ndarray) -> np.ndarray | None:
     return None
 
 
-def read_dicom(file: Dataset, own_windows: str) -> np.ndarray:
+def _in_8_bits(file: Dataset, colours: np.ndarray) -> np.ndarray:
+    """A palette's depth is the one that its entries need, whatever it declares."""
+    every = np.arange(2**file.BitsStored, dtype=f"u{file.BitsAllocated // 8}")
+    scale = 257 if apply_color_lut(every, file).max() > 255 else 1
+    return np.rint(colours[..., :3] / scale).astype(np.uint8)
+
+
+def with_square_pixels(file: Dataset, pixels: np.ndarray) -> np.ndarray:
+    """Stretched along the side on which a pixel is longer."""
+    given = (file.get(name) for name in SPACINGS)
+    sides = (
+        each for each in given if isinstance(each, MultiValue) and len(each) == 2 and all(each)
+    )
+    down, across = map(float, next(sides, (1, 1)))
+    if not 1.02 < max(down / across, across / down) < 20:  # more is a slip in the file
+        return pixels
+    height, width = (
+        round(count * side / min(down, across))
+        for count, side in zip(pixels.shape, (down, across), strict=False)
+    )
+    check_size(height, width)
+    planes = map(Image.fromarray, np.moveaxis(np.atleast_3d(pixels), 2, 0))
+    return np.dstack(
+        [np.asarray(each.resize((width, height), Image.Resampling.BILINEAR)) for each in planes]
+    )
+
+
+def read_dicom(file: Dataset, own_windows: str, as_shown: bool = True) -> np.ndarray:
     """uint8 if it has had its own window. Else float32, with NaN for padding."""
     stored = _stored(file)
     if file.PhotometricInterpretation == "PALETTE COLOR":
         stored = apply_color_lut(stored, file)
+        stored = _in_8_bits(file, stored) if as_shown else stored
+    _from_the_frame(file)
     if stored.ndim == 3:
         return stored if stored.dtype == np.uint8 else stored.astype(np.float32)
-    _from_the_frame(file)
     padding, values = _is_padding(file, stored), apply_modality_lut(stored, file)
     is_inverted = (
         file.PhotometricInterpretation == "MONOCHROME1"

@@ -2,7 +2,7 @@
 
 import hashlib
 import json
-from collections.abc import Callable, Iterable, Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from dataclasses import asdict, dataclass, replace
 from pathlib import Path
@@ -69,12 +69,13 @@ def each_image(
     files: Sequence[str],
     use: Callable[[np.ndarray], T],
     own_windows: str = "none",
+    as_shown: bool = True,
 ) -> Iterator[T | Exception]:
     """`use` applied to each file's pixels in turn, or the reason that it could not be."""
 
     def attempt(file: str) -> T | Exception:
         try:
-            return use(decode(source.read(file), own_windows))
+            return use(decode(source.read(file), own_windows, as_shown))
         except NotAnImageError as error:
             return NotAnImageError(error.is_dicom)
         except Exception as error:  # decoders raise many types, and all mean "not this file"
@@ -92,36 +93,46 @@ def prepare(
     size: int,
     internal: int | None = None,
     like: Preparation | None = None,
-    by_default: str = WITH_CT,
+    as_shown: bool = True,
 ) -> Pixels | dict[str, str]:
     """The files' pixels or, if any is unreadable, the reason for each that is.
 
     Only the first `internal` files have a say in the channels and the window, unless those are
     given in `like`.
     """
+    by_default = WITH_CT if as_shown and not data.features else "radiographs"
     own = "all" if data.window == "file" else "none" if data.window else by_default
     shared = data.window if isinstance(data.window, tuple) else None
     given = like and asdict(like)
-    key = digest(REVISION, source.stamps(files), size, data.crop, shared, own, internal, given)
+    asked = (size, data.crop, shared, own, as_shown, internal, given)
+    key = digest(REVISION, source.stamps(files), *asked)
     path = cache_folder() / f"pixels-{key}.u8"
     with FileLock(path.with_suffix(".lock")):
         if cached := _open(path):
             return cached
-        surveys: list[Any] = list(each_image(source, files, _survey, own))
+        surveys: list[Any] = list(each_image(source, files, _survey, own, as_shown))
         pairs = list(zip(files, surveys, strict=True))
         if broken := {file: str(found) for file, found in pairs if isinstance(found, Exception)}:
             return broken
         shapes, ranges = map(list, zip(*surveys, strict=True))
-        window = shared or widest(ranges[:internal])
+        window = shared or widest(ranges[:internal], as_shown)
         if not window and any(ranges):
             reason = "it is DICOM or 16-bit, and the other sites' are 8-bit. Set `data.window`"
             return {file: reason for file, (_, found) in pairs if found}
         how = like or Preparation(
-            size, data.crop, max(shape[2] for shape in shapes[:internal]), window, own_windows=own
+            size,
+            data.crop,
+            max(shape[2] for shape in shapes[:internal]),
+            window,
+            None,
+            own,
+            as_shown,
         )
         hashes = []
         with replacing(path) as output:
-            for square in each_image(source, files, lambda pixels: fit(pixels, how).tobytes(), own):
+            for square in each_image(
+                source, files, lambda pixels: fit(pixels, how).tobytes(), own, as_shown
+            ):
                 if isinstance(square, Exception):
                     raise square
                 output.write(square)
@@ -139,11 +150,13 @@ def _survey(pixels: np.ndarray) -> tuple[list[int], Range]:
     ) if deep else None
 
 
-def widest(ranges: Iterable[Range]) -> Range:
+def widest(ranges: Sequence[Range], as_shown: bool) -> Range:
     """The window that holds every deep image's values."""
     if not (deep := [found for found in ranges if found]):
         return None
     low, high = min(low for low, _ in deep), max(high for _, high in deep)
+    if as_shown and len(deep) < len(ranges) and low >= 0 and 1 < high <= 255:
+        return 0, 255  # 8-bit DICOM must match the 8-bit images beside it
     return low, high if high > low else low + 1
 
 
@@ -174,5 +187,5 @@ def fitted_to(pixels: Pixels, split: pd.Series, keep_window: bool) -> Preparatio
     """The channels and the window that the training and validation rows alone call for."""
     rows = split.index[split.isin(["train", "validation"])].tolist()
     how = replace(pixels.preparation, channels=max(pixels.shapes[row][2] for row in rows))
-    window = widest(pixels.ranges[row] for row in rows)
+    window = widest([pixels.ranges[row] for row in rows], how.as_shown)
     return how if keep_window or not window else replace(how, window=window)

@@ -1,16 +1,23 @@
 """From a cell to the answers that it gives: `data.rename`, `data.separator` and `data.finding`."""
 
+import json
 import re
 from collections import Counter
-from collections.abc import Collection
+from collections.abc import Collection, Iterable
 from difflib import SequenceMatcher
 
 import pandas as pd
 
 from easyfirst.data.tables import label_studio
-from easyfirst.data.tables.rows import IF_UNSURE, LIKELY_BLANKS, TableRows, how_to_blank
+from easyfirst.data.tables.rows import (
+    LIKELY_BLANKS,
+    LIKELY_UNSURE,
+    TableRows,
+    blank_or_unsure,
+    line_for,
+)
 from easyfirst.data.tables.text import each, natural, plain_form, tidy
-from easyfirst.errors import CONVERT, UserError, listing, suggest
+from easyfirst.errors import CONVERT, UserError, listing, quoted, suggest
 from easyfirst.settings import Data
 
 JOINERS = "|;,+/"
@@ -25,7 +32,7 @@ class Answers:
     def __init__(self, data: Data) -> None:
         self._data = data
         self._new_names = {plain_form(old): new for old, new in data.rename.items()}
-        self._renamed = set[str]()
+        self._renamed, self._has_split = set[str](), False
         self.seen: dict[str, str] = {}  # each answer before `finding`, and its spelling
 
     def respelt(self, text: str) -> str:
@@ -44,6 +51,7 @@ class Answers:
         if separator := self._data.separator:
             parts = [tidy(part) for text in found for part in text.split(separator)]
             is_split = len(parts) > len(found)
+            self._has_split |= is_split
             found = [self.respelt(part) if is_split else part for part in parts if part] or [""]
         return list(dict.fromkeys(found))
 
@@ -73,23 +81,43 @@ class Answers:
         for answer, text in self.seen.items():
             marks = (m for m in JOINERS if plain in (p.strip(" '\"[]") for p in answer.split(m)))
             if answer != plain and (mark := next(marks, None)):
+                mark, own = _as_typed(mark, text), self._data.separator
+                cure = f'set `data.separator: "{mark}"`'
+                if own and self._has_split:  # another separator would undo the other cells
+                    cure = f'add `rename: {{"{text}": "{text.replace(mark, own)}"}}`'
                 problems.append(
-                    f"'{text}' would count as {against(finding)}. If it lists several findings, set"
-                    f' `data.separator: "{mark}"`. If not, respell it with `data.rename`.'
+                    f"'{text}' would count as {against(finding)}. If it lists several findings,"
+                    f" {cure}. If not, respell it with `data.rename`."
                 )
                 return
         if plain not in self.seen:
             hint = suggest(finding, known)
             problems.append(f"`data.finding`: '{finding}' is not among {listing(known, 20)}.{hint}")
-        undeclared = LIKELY_BLANKS - {plain, *map(plain_form, self._data.abstain)}
-        for text in known:
-            cause = f"'{text}' would count as {against(finding)}."
-            as_it_is = f'If it does mean that, add `rename: {{"{text}": {against(finding)}}}`.'
-            if plain_form(text) in undeclared:
-                cure = f"{how_to_blank(text, self._data)} {IF_UNSURE}"
-                table.decisions.append(f"{cause} {cure} {as_it_is}")
-            elif is_misspelling(plain_form(text), plain) and plain in self.seen:
-                table.decisions.append(f"{cause} {_merge(text, finding)} {as_it_is}")
+        table.decisions += self._doubtful_votes_against(finding, known)
+
+    def _doubtful_votes_against(self, finding: str, known: list[str]) -> list[str]:
+        plain, no, found = plain_form(finding), against(finding), []
+        sided = [text for text in known if self.sided(text) == no]
+        if kinds := kinds_of(finding, sided):
+            found.append(
+                f"{quoted(kinds)} would count as {no}, in spite of the name. For kinds of it, add"
+                f" under `data`: `rename: {self._all_as(kinds, finding)}`."
+                f" Rename any other to '{no}'."
+            )
+        if words := [text for text in sided if plain_form(text) in LIKELY_BLANKS | LIKELY_UNSURE]:
+            found.append(
+                f"{quoted(words)} would count as {no}. {blank_or_unsure(words, self._data)} If"
+                f" that is what was meant, add `rename: {self._all_as(words, no)}`."
+            )
+        return found + [
+            f"'{text}' would count as {no}. {_merge(text, finding)} If it does mean that, add"
+            f" `rename: {self._all_as([text], no)}`."
+            for text in sided
+            if is_misspelling(plain_form(text), plain) and plain in self.seen and text not in kinds
+        ]
+
+    def _all_as(self, answers: list[str], name: str) -> str:
+        return json.dumps(self._data.rename | dict.fromkeys(answers, name), ensure_ascii=False)
 
     @property
     def steps(self) -> list[str]:
@@ -119,19 +147,39 @@ def is_misspelling(one: str, other: str) -> bool:
     return letters.total() <= 1 and SequenceMatcher(None, short, long).ratio() > 0.8
 
 
+def kinds_of(name: str, answers: Iterable[str]) -> list[str]:
+    """The answers that hold this name and do not deny it, as osteosarcoma holds sarcoma."""
+    plain = re.escape(plain_form(name))
+    holds = plain if len(name) > 3 and not name.isdecimal() else rf"(?<![\w.-]){plain}(?![\w.])"
+    denies = rf"((no|non|not|without|negative for|ab|a|un|in)[-_ ]?)?{plain}"
+    denies += rf"|{plain}[-_ ](free|absent|negative)"
+    return [
+        text
+        for text in answers
+        if re.search(holds, plain_form(text)) and not re.fullmatch(denies, plain_form(text))
+    ]
+
+
+def _as_typed(mark: str, text: str) -> str:
+    """A mark as this text has it, which may be its full-width form."""
+    return next((each for each in text if plain_form(each) == mark), mark)
+
+
 def _merge(rare: str, usual: str) -> str:
     return f"If it is a misspelling, add `rename: {{{rare}: {usual}}}` under `data`."
 
 
-def joined(answers: Collection[str], spelling: dict[str, str]) -> list[str]:
+def joined(answers: Collection[str], spelling: dict[str, str], data: Data) -> list[str]:
     """What to decide, if some of these answers look like several answers in one cell."""
     for mark in JOINERS:
         test = any if mark in "|;" else all
         for answer in (answer for answer in answers if mark in answer):
             if test(part.strip() in spelling for part in answer.split(mark)):
+                typed = _as_typed(mark, spelling[answer])
                 return [
                     f"'{spelling[answer]}' looks like several answers in one cell. To ask about one"
-                    f' of them, set `data.finding` and `data.separator: "{mark}"`. {IF_UNSURE}'
+                    f' of them, set `data.finding` and `data.separator: "{typed}"`. If the reader'
+                    f" could not tell, add {line_for('abstain', [spelling[answer]], data)}."
                     f" {IF_A_CLASS}"
                 ]
     return []

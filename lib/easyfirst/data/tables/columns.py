@@ -4,13 +4,16 @@ import re
 
 import pandas as pd
 
-from easyfirst.data.tables.sheet import Sheet, matches, read_file
+from easyfirst.data.tables.sheet import NoColumnError, Sheet, matches, read_file
 from easyfirst.data.tables.text import each, patient_form, place, plain_form
 from easyfirst.errors import UserError, counted, listing, suggest
 from easyfirst.settings import Data
 from easyfirst.settings.schema import TABLE_FILE, Join
 
 JOINED = "_joined"
+SAME_NAME = (
+    "The names must match: rename the column in one table, so that both have `data.join`'s `by`."
+)
 
 
 class AddedColumns:
@@ -24,7 +27,11 @@ class AddedColumns:
         self._others = []
         for join in data.join:
             own = data.model_copy(update={"sheet": join.sheet})
-            self._others.append(read_file(join.table, join.table.name, own, join.by, [], problems))
+            try:
+                other = read_file(join.table, join.table.name, own, join.by, [], problems)
+            except NoColumnError as error:
+                raise UserError(*(f"{each} {SAME_NAME}" for each in error.problems)) from None
+            self._others.append(other)
         self.unmatched: dict[str, pd.Series] = {}  # for each column, the rows that do not match
         self.unpartnered: dict[str, pd.Series] = {}  # for each joined column, the rows with none
         self.steps: list[str] = []
@@ -41,14 +48,13 @@ class AddedColumns:
     def sources(self) -> list[str]:
         return [*self._data.extract, *(name for join in self._data.join for name in join.by)]
 
-    @property
-    def columns_on_offer(self) -> list[str]:
-        """A column that no table has may have been meant for a joined one."""
-        return [
-            f"Nor is it in {join.table.name}, which is joined. Its columns are:"
-            f" {listing(list(other.cells), 20)}."
-            for join, other in zip(self._data.join, self._others, strict=True)
-        ]
+    def advice(self, absent: list[str]) -> list[str]:
+        """For columns that the table lacks, which may have been meant for a joined one."""
+        said = []
+        for join, other in zip(self._data.join, self._others, strict=True):
+            lead = SAME_NAME if set(absent) & set(join.by) else "No joined table has it either."
+            said.append(f"{lead} {join.table.name} has: {listing(list(other.cells), 20)}.")
+        return said
 
     def apply(self, sheet: Sheet) -> Sheet:
         sheet = self._extract(sheet)
@@ -86,7 +92,8 @@ class AddedColumns:
         if not ours.isin(set(theirs)).any():
             raise UserError(
                 f"`data.join`: no {listing(join.by)} is in both tables. One has '{ours.iloc[0]}',"
-                f" and {join.table.name} has '{next(iter(theirs), '')}'."
+                f" and {join.table.name} has '{next(iter(theirs), '')}'. Spell them alike, or"
+                " join by another column."
             )
         is_alone, spare = ~ours.isin(set(theirs)), theirs[~theirs.isin(set(ours))]
         alone, unused = is_alone.sum(), len(spare)
@@ -104,6 +111,10 @@ class AddedColumns:
         )
         added = other.cells.drop(columns=list(map(other.name, join.by))).set_axis(theirs)
         names = {n: n + JOINED for n in added if matches(str(n), list(sheet.cells))}
+        if names:
+            self.steps.append(
+                f"Of the columns that both have, its own are {listing([*names.values()])}."
+            )
         added = added.rename(columns=names).reindex(ours, fill_value="").set_axis(ours.index)
         if taken := added.columns.intersection(sheet.cells.columns).tolist():
             raise UserError(f"`data.join`: several tables would give '{taken[0]}'. Rename one's.")

@@ -64,6 +64,11 @@ def readings(path: Path, data: Data) -> dict[str, Rows]:
         if kind == ".parquet":
             return {"": as_text(_parquet(path))}
         text = _text(path, data.encoding)
+        if label_studio.is_one_annotation(text):
+            raise UserError(
+                f"{path.name} is one of the files that Label Studio's storage keeps, an annotation"
+                " each. In the project, choose Export, then JSON or CSV, and name that file."
+            )
         if kind in (".json", ".jsonl", ".ndjson"):
             return {"": as_text(_json(text, by_line=kind != ".json"))}
     except UserError:
@@ -140,7 +145,10 @@ def _json(text: str, by_line: bool) -> pd.DataFrame:
         tree = list(label_studio.records(tree))
     elif isinstance(tree, dict) and isinstance(tree.get("data"), list):
         return pd.DataFrame(tree["data"], columns=tree.get("columns"), dtype=object)
-    return pd.DataFrame(tree, dtype=object)
+    try:
+        return pd.DataFrame(tree, dtype=object)
+    except ValueError:
+        raise ValueError("it is not a list of records, one for each row") from None
 
 
 def as_text(frame: pd.DataFrame) -> Rows:

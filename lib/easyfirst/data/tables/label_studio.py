@@ -11,6 +11,7 @@ from urllib.parse import unquote
 import pandas as pd
 
 SERVED = r"(\w+://[^/]+)?/(data/(upload|local-files)/|storage-data/|(tasks|projects)/\d+/(presign|resolve))"
+STORED_KEYS = ("task", "result", "completed_by", "data")
 
 
 def is_export(tasks: Any) -> bool:
@@ -18,19 +19,29 @@ def is_export(tasks: Any) -> bool:
     return isinstance(first, dict) and {"data", "annotations"} <= set(first)
 
 
+def is_one_annotation(text: str) -> bool:
+    """Its cloud storage keeps a file for each, often with no extension."""
+    return (
+        text.lstrip().startswith("{")
+        and '"annotations":' not in text
+        and all(f'"{key}":' in text for key in STORED_KEYS)
+    )
+
+
 def records(tasks: list[dict[str, Any]]) -> Iterator[dict[str, Any]]:
     """A record for each annotation, with the columns that its CSV export has."""
     for task in tasks:
-        done = [each for each in task["annotations"] if not each.get("was_cancelled")]
+        done = [each for each in task["annotations"] or [] if not each.get("was_cancelled")]
         for annotation in sorted(done, key=lambda each: each.get("created_at") or "") or [{}]:
             who = annotation.get("completed_by")
             who = who.get("email") or who.get("id") if isinstance(who, dict) else who
             record: dict[str, Any] = {}
-            for result in annotation.get("result", []):
-                record.setdefault(result.get("from_name", ""), []).append(result.get("value"))
+            for result in filter(None, annotation.get("result") or []):
+                record.setdefault(result.get("from_name", ""), []).append(result.get("value") or {})
             plain = {
                 name: own[0] if len(own := answers(json.dumps(found))) == 1 else found
                 for name, found in record.items()
+                if any(found)
             }
             yield {"id": task.get("id"), **task["data"], "annotator": who, **plain}
 

@@ -5,9 +5,17 @@ from dataclasses import dataclass
 import numpy as np
 import pandas as pd
 
-from easyfirst.data.tables.answers import IF_A_CLASS, against, joined, misspelt
+from easyfirst.data.tables import shapes
+from easyfirst.data.tables.answers import IF_A_CLASS, against, joined, kinds_of, misspelt
 from easyfirst.data.tables.healthy import health
-from easyfirst.data.tables.rows import IF_BLANK, IF_UNSURE, LIKELY_BLANKS, TableRows, how_to_blank
+from easyfirst.data.tables.rows import (
+    IF_BLANK,
+    LIKELY_BLANKS,
+    LIKELY_UNSURE,
+    TableRows,
+    blank_or_unsure,
+    line_for,
+)
 from easyfirst.data.tables.text import (
     each,
     messages_for,
@@ -18,7 +26,7 @@ from easyfirst.data.tables.text import (
     usual_spellings,
 )
 from easyfirst.data.tables.votes import Ballots
-from easyfirst.errors import UserError, listing, suggest
+from easyfirst.errors import UserError, listing, quoted, suggest
 
 MAX_CLASSES = 1000
 TIED = "tied votes and no reference label"
@@ -56,6 +64,10 @@ class _Classes:
     def __init__(self, rows: TableRows, ballots: Ballots) -> None:
         self._rows, data = rows, rows.data
         self.spelling, self.merged = dict(ballots.spelling), dict[str, str]()
+        if not (data.classes or data.normal or rows.as_stored):
+            answers = pd.concat([ballots.votes, ballots.labels])
+            if found := shapes.scores(answers, {*map(plain_form, data.abstain), *LIKELY_BLANKS}):
+                raise UserError(*rows.problems, *found)  # all else would follow from it
         if len(self.spelling) > MAX_CLASSES:
             raise UserError(f"{rows.title} is over the limit of {MAX_CLASSES:,} different answers.")
         self.allowed = set(self.spelling) - set(map(plain_form, data.abstain))
@@ -64,6 +76,12 @@ class _Classes:
         normal = [data.normal] if isinstance(data.normal, str) else data.normal or []
         self.normal = self._known("normal", normal, self.allowed)
         others = sorted(self.allowed - set(self.normal))
+        unlisted = [] if data.classes else [self.spelling[name] for name in others]
+        if kinds := [text for name in normal for text in kinds_of(name, unlisted)]:
+            rows.decisions.append(
+                f"'{kinds[0]}' would count as abnormal, though it holds a name in `data.normal`."
+                " If it is normal, list it there. If not, respell it with `data.rename`."
+            )
         if self.normal and others and len(self.allowed) > 2:
             name = data.positive or ("abnormal" if others[1:] else self.spelling[others[0]])
             if plain_form(name) in self.normal:
@@ -224,20 +242,22 @@ def _review(
         for name in every.index.difference(list(declared))
         if name not in classes.merged or any(normal in name for normal in classes.normal)
     ]
-    rows.decisions += joined(unclear, spelling)
+    rows.decisions += joined(unclear, spelling, data)
     rows.decisions += misspelt(
         every.index[is_rare], every.index[~is_rare], spelling, classes.merged
     )
-    others = []
-    for answer in sorted({*order, *totals.index, *labels & classes.allowed}, key=natural):
+    others, answers = [], sorted({*order, *totals.index, *labels & classes.allowed}, key=natural)
+    dropped = {"unsure"} if data.abstain else set()  # a list of one's own replaces the default
+    doubtful = (LIKELY_BLANKS | dropped | (LIKELY_UNSURE & set(classes.merged))) - declared
+    if words := [spelling[answer] for answer in answers if answer in doubtful]:
+        own = pd.concat([ballots.votes, ballots.labels]).query("answer in @doubtful")
+        rows.decisions.append(
+            f"{place(own[:1]) if len(own) else title}: {quoted(words)}."
+            f" {blank_or_unsure(words, data)} {IF_A_CLASS}"
+        )
+    for answer in answers:
         spelt = spelling[answer]
-        if answer in LIKELY_BLANKS - declared:
-            own = pd.concat([ballots.votes, ballots.labels]).query("answer == @answer")
-            where = place(own[:1]) if len(own) else title
-            rows.decisions.append(
-                f"{where}: '{spelt}'. {how_to_blank(spelt, data)} {IF_UNSURE} {IF_A_CLASS}"
-            )
-        elif answer not in order and answer not in classes.merged:
+        if answer not in {*doubtful, *order, *classes.merged}:
             others += [] if answer in declared else [spelt]
             (rows.steps if answer in declared else rows.notes).append(
                 f"'{spelt}' gets {totals[answer]} of the votes but is never a label, so it is not a"
@@ -248,8 +268,8 @@ def _review(
         if others:
             rows.decisions.append(
                 f"{said}, and '{others[0]}' is never a label. If they are one class, add `rename:"
-                f" {{{others[0]}: {unvoted[0]}}}` under `data`. If not, list '{others[0]}' in"
-                " `data.abstain`."
+                f" {{{others[0]}: {unvoted[0]}}}` under `data`. If not, add"
+                f" {line_for('abstain', others[:1], data)}."
             )
         rows.notes.append(f"{said}, so those images have no agreement with their label.")
 

@@ -2,12 +2,16 @@
 
 import json
 import re
+from collections.abc import Sequence
+from functools import partial
+from pathlib import PurePosixPath
 from typing import Any
 
 import pandas as pd
 
+from easyfirst.data.tables import shapes
 from easyfirst.data.tables.columns import AddedColumns
-from easyfirst.data.tables.folders import from_folders
+from easyfirst.data.tables.folders import from_folders, one_copy_each
 from easyfirst.data.tables.names import ANYTHING, Names
 from easyfirst.data.tables.sheet import FIELD, NoColumnError, columns_in, matches, read_sheet
 from easyfirst.data.tables.text import (
@@ -20,19 +24,39 @@ from easyfirst.data.tables.text import (
     number,
     plain_form,
 )
-from easyfirst.errors import UserError, counted, listing, no_effect, suggest
+from easyfirst.errors import UserError, counted, lines_for, listing, no_effect, suggest
 from easyfirst.settings import Data
 
 FACTS = ("group", "split", "difficulty", "reference", "site")
 LIKELY_BLANKS = CERTAIN_BLANKS | {"-1", "-9", "-99", "-999", "?", "--", "<na>", "n.a", "missing"}
 LIKELY_BLANKS |= {"unknown", "#ref!", "#value!", "#name?", "#div/0!"}
+UNREAD = "no label, no labels, not labelled, not labeled, un labelled, un labeled, un sorted, to do"
+UNREAD += ", un classified, un annotated, un read, not read, not done, not assessed, pending"
+UNREAD += ", skip, skipped"
+UNSURE = "unsure, uncertain, not sure, unclear, can't tell, cannot tell, don't know, indeterminate"
+UNSURE += ", equivocal, inconclusive, un gradable, un readable, non diagnostic"
+
+
+def _spellings(words: str) -> set[str]:
+    return {each.replace(" ", mark) for each in words.split(", ") for mark in ("", *" _-")}
+
+
+LIKELY_BLANKS |= _spellings(UNREAD)
+LIKELY_UNSURE = _spellings(UNSURE)  # these may be a class, but never a side of a merged one
 IF_BLANK = "If it marks a blank, list it in `data.missing`"
-IF_UNSURE = "If it means that the reader could not tell, list it in `data.abstain`."
 
 
-def how_to_blank(word: str, data: Data) -> str:
-    listed = json.dumps([*data.missing, word], ensure_ascii=False)
-    return f"{IF_BLANK}, by adding `missing: {listed}` under `data`."
+def line_for(key: str, words: Sequence[str], data: Data) -> str:
+    """With what the key already lists, which a new line would replace."""
+    return f"`{key}: {json.dumps([*getattr(data, key), *words], ensure_ascii=False)}`"
+
+
+def blank_or_unsure(words: Sequence[str], data: Data) -> str:
+    return (
+        f"A blank goes in `data.missing`: add {line_for('missing', words, data)}. A word for"
+        f" 'cannot tell' goes in `data.abstain`: add {line_for('abstain', words, data)}."
+        + (" Keep each word in one of the two." if words[1:] else "")
+    )
 
 
 class TableRows:
@@ -44,8 +68,11 @@ class TableRows:
     def __init__(self, data: Data, source: Names, problems: list[str], as_stored: bool) -> None:
         sheet = None
         source, ignored = source.without(data.ignore)
+        copies = None
         if data.table is None:
             data, sheet = from_folders(data, source)
+            if data.vote and not data.join:
+                sheet, copies = one_copy_each(data, sheet, source)
         self.data, self.problems, self.notes = data, problems, list[str]()
         self.as_stored, self.decisions = as_stored, [] if as_stored else problems
         self.corrections = set[str]()  # how format 3 read these rows otherwise
@@ -59,7 +86,8 @@ class TableRows:
         try:
             self.sheet = added.apply(sheet or read_sheet(data, own, votes, problems, self.notes))
         except NoColumnError as error:
-            raise UserError(*error.problems, *added.columns_on_offer) from None
+            told = [*error.problems, *added.advice(error.absent)]
+            raise UserError(*shapes.images_across(error.header, source) or told) from None
         self.steps = added.steps  # what was done to the table's meaning, for the summary
         self.unpartnered = added.unpartnered
         if absent := [n for n in [*needed, *votes] if not matches(n, list(self.sheet.cells))]:
@@ -69,7 +97,7 @@ class TableRows:
         self._refuse_unmatched(added)
         self.left_out = {"not being in `data.only`": self._keep_only()}
         images = self._named_rows()
-        found = source.resolve(images.unique(), self.notes)
+        found = copies or source.resolve(images.unique(), self.notes)
         if data.ignore:
             images = self._without_ignored(images, found, ignored)
         # No file's path starts with a slash, so a name with no file of its own stays apart.
@@ -88,7 +116,7 @@ class TableRows:
         header = list(self.sheet.cells)
         return {name: key for spelt, key in wanted.items() for name in matches(spelt, header)}
 
-    def _filled(self, template: str, wildcard: str = "*") -> pd.Series:
+    def filled(self, template: str, wildcard: str = "*") -> pd.Series:
         """Each row's cell, or the template with its cells; blank if any of them is."""
         if not re.search(FIELD, template):
             return self.sheet.column(template)
@@ -147,12 +175,12 @@ class TableRows:
             keep &= each(cells, plain_form).isin(set(map(plain_form, values)))
         if self.data.only and not keep.any():
             raise UserError(f"`data.only`: no row of {self.title} meets all of its conditions.")
-        images = self._filled(str(self.data.image))
+        images = self.filled(str(self.data.image))
         self.sheet = self.sheet.only(keep)
         return sorted(set(images[~keep]) - set(images[keep]) - {""})
 
     def _named_rows(self) -> pd.Series:
-        cells, images = self.sheet.cells, self._filled(str(self.data.image), ANYTHING)
+        cells, images = self.sheet.cells, self.filled(str(self.data.image), ANYTHING)
         read = [
             n
             for name in (*self.roles, *(self.data.votes or []))
@@ -202,14 +230,15 @@ class TableRows:
             if code and values[values != code].min() > max(code + 1, -1):
                 self.decisions.append(
                     f"'{word}' in '{name}' would be read as a {key}, on {count} rows, and lies"
-                    f" apart from the other values. {how_to_blank(str(word), self.data)}"
+                    " apart from the other values. If it marks a blank, add"
+                    f" {line_for('missing', [str(word)], self.data)} under `data`."
                 )
 
     def _fact(self, key: str) -> pd.Series:
         """None where it is blank."""
         spelt = getattr(self.data, key)
         texts = each(
-            self._filled(spelt), lambda text: None if plain_form(text) in self.blank else text
+            self.filled(spelt), lambda text: None if plain_form(text) in self.blank else text
         )
         for name in columns_in(spelt) if key != "split" else []:
             self.warn_of_blanks(name, "one patient" if key == "group" else f"a {key}")
@@ -224,6 +253,13 @@ class TableRows:
         values = each(texts.dropna(), parse).reindex(texts.index)
         wanted = "train, validation or test" if key == "split" else "a number"
         faulty = self.sheet.places.assign(text=texts)[texts.notna() & values.isna()]
+        if key == "difficulty" and len(faulty) and values.isna().all():
+            words = listing(sorted(faulty.text.unique(), key=natural))
+            self.problems.append(
+                f"`data.difficulty` needs numbers, and '{spelt}' holds words: {words}."
+                f" {lines_for('Difficulty in words')}."
+            )
+            return values
         self.problems += messages_for(
             faulty,
             lambda row: f"the {key} '{row.text}' is not {wanted}",
@@ -232,16 +268,37 @@ class TableRows:
         )
         return values.mask(values.index.isin(faulty.index), "train") if key == "split" else values
 
+    def readers(self) -> pd.Series:
+        """Who gave each row of a long table. With no `annotator`, each file is a reader."""
+        if name := self.data.annotator:
+            return each(self.filled(name), lambda who: "" if plain_form(who) in self.blank else who)
+        sources = self.rows.source
+        stems = {name: PurePosixPath(name).name.partition(".")[0] for name in sources.unique()}
+        is_clear = len(set(map(plain_form, stems.values()))) == len(stems)
+        return sources.map(stems) if is_clear else sources
+
+    def _with_mean_difficulty(self) -> pd.DataFrame:
+        """Each reader counts once, however many rows they gave an image."""
+        scores, files = self.rows.difficulty.astype(float), self.rows.file
+        if not (count := int((scores.groupby(files).nunique() > 1).sum())):
+            return self.rows
+        self.steps.append(
+            f"The readings of {counted(count, 'image')} differ in difficulty, so each image has"
+            " the mean of its readers' scores."
+        )
+        by_reader = scores.groupby([files, each(self.readers(), plain_form)]).mean()
+        return self.rows.assign(difficulty=files.map(by_reader.groupby(level=0).mean().round(9)))
+
     def by_image(self) -> pd.DataFrame:
         """A row for each file, in order of name, with the first place that names it."""
         rows = self.rows
+        if self.data.vote and "difficulty" in rows:
+            rows = self._with_mean_difficulty()
         for key in rows.columns.intersection(FACTS):
             stated = rows.dropna(subset=key).drop_duplicates(["file", key])
             self.problems += messages_for(
                 clashes(stated, ["file"], key),
-                lambda row, key=key: (
-                    f"'{row.image}' has the {key} '{row.earlier}' and also '{getattr(row, key)}'"
-                ),  # type: ignore[misc]
+                partial(_stated_twice, key),
                 "Correct one",
                 f"Is the {key} given for each reading, and not for the image?",
                 both_places,
@@ -276,6 +333,10 @@ class TableRows:
                     files
                 )
         return pd.DataFrame(found, files).infer_objects()
+
+
+def _stated_twice(key: str, row: Any) -> str:
+    return f"'{row.image}' has the {key} '{row.earlier}' and also '{getattr(row, key)}'"
 
 
 def clashes(rows: pd.DataFrame, keys: list[str], value: str) -> pd.DataFrame:

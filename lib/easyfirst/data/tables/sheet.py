@@ -4,7 +4,7 @@ import csv
 import os
 import re
 import unicodedata
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 from fnmatch import fnmatchcase
 from functools import cache
 from itertools import islice
@@ -18,9 +18,7 @@ from easyfirst.data.tables.formats import HEADER_WITHIN, Rows, until_malformed
 from easyfirst.data.tables.text import messages_for, natural, tidy
 from easyfirst.errors import CONVERT, UserError, listing, suggest
 from easyfirst.settings import Data
-from easyfirst.settings.schema import TABLE_FILE
-
-FIELD = r"\{([^{}]+?)(?::(0\d+)d?)?\}"  # a column in a template, perhaps padded, as in {id:04}
+from easyfirst.settings.schema import FIELD, TABLE_FILE
 
 
 def _key(name: str) -> str:
@@ -76,7 +74,8 @@ def read_sheet(
     but each file must name its images, and a long table its votes."""
     files, sheets, spelling = table_files(data), [], dict[str, str]()
     home = os.path.commonpath([path.parent for path in files])
-    vital = [*columns_in(data.image), data.annotator, data.vote, *data.extract]
+    vital = [name for key in (data.image, data.annotator, data.vote) for name in columns_in(key)]
+    vital += data.extract
     vital += [name for join in data.join for name in join.by]
     for path in files:
         name = path.relative_to(home).as_posix()
@@ -105,6 +104,8 @@ def _one_of_several(
     try:
         return read_file(path, name, data, required, others, problems)
     except NoColumnError as error:
+        if not error.absent:  # its shape is the cause
+            raise
         raise UserError(
             *error.problems[:-1],
             f"{error.problems[-1]} The files in `data.table` are stacked, row under row. To add"
@@ -114,13 +115,24 @@ def _one_of_several(
 
 
 class NoColumnError(UserError):
-    pass
+    def __init__(self, problems: Iterable[str], absent: list[str], header: list[str]) -> None:
+        super().__init__(*problems)
+        self.absent, self.header = absent, header
 
 
-def _what_it_is(rows: list[list[str]], absent: list[str]) -> str:
-    """For a table that lacks these columns and has these first rows, if its shape explains that."""
-    if any(re.search(r"(?i)\.(png|jpe?g|tiff?|dcm|bmp)$", cell) for cell in rows[0]):
-        return f" Its first row looks like data, so it seems to have no header. {CONVERT}."
+def _what_it_is(rows: list[list[str]], absent: list[str], hits: int) -> str:
+    """For a table that lacks these columns and has these first rows, if its shape explains that.
+
+    The first is the likeliest header, which holds so many of the wanted columns.
+    """
+    alike = [row for row in rows[1:] if len(row) == len(rows[0]) > 1 and row != rows[0]]
+    recurs = not hits and any(
+        cell == below and not cell.startswith("Unnamed: ")
+        for row in alike
+        for cell, below in zip(rows[0], row, strict=True)
+    )
+    if recurs or any(re.search(r"(?i)\.(png|jpe?g|tiff?|dcm|bmp)$", cell) for cell in rows[0]):
+        return f" Its first whole row looks like data, so no header was found. {CONVERT}."
     nested = (cell for row in rows[1:] for cell in row if cell.startswith(("[", "{")))
     if any(f'"{name}":' in cell for cell in nested for name in absent):
         return f" That column is in records that are nested inside its cells. {CONVERT}."
@@ -132,9 +144,11 @@ def _no_column(
 ) -> UserError:
     columns = f"Its columns are: {listing(header, 20)}."
     if shape:
-        return UserError(f"{subject} has {a} column '{absent[0]}'.{shape}")
+        return NoColumnError([f"{subject} has {a} column '{absent[0]}'.{shape}"], [], header)
     return NoColumnError(
-        *(f"{subject} has {a} column '{n}'.{suggest(n, header)} {columns}" for n in absent)
+        (f"{subject} has {a} column '{n}'.{suggest(n, header)} {columns}" for n in absent),
+        absent,
+        header,
     )
 
 
@@ -152,13 +166,18 @@ def read_file(
                 break
             if any(row):
                 tops.setdefault(title, []).append(header)
-            if any(row) and (title != " " or hits) and (hits, len(header)) > nearest[:2]:
+            # Split at its spaces, any title would pass for a header with one of its words.
+            if (
+                any(row)
+                and (title != " " or 2 * hits >= max(1, len(wanted)))
+                and (hits, len(header)) > nearest[:2]
+            ):
                 nearest = (hits, len(header), header, title)
     if not found:
         if not (header := nearest[2]):
             raise UserError(f"{name} is empty. Export it again.")
         absent = [column for column in wanted if not matches(column, header)] or votes
-        shape = _what_it_is([header, *tops[nearest[3]]], absent)
+        shape = _what_it_is([header, *tops[nearest[3]]], absent, nearest[0])
         raise _no_column(name, "no", absent, header, shape)
     if path.suffix.lower() in formats.WORKBOOKS and len(found) > 1:
         raise UserError(f"{name}: sheets {listing(list(found))} all fit. Name one in `data.sheet`.")

@@ -44,6 +44,12 @@ def natural(text: str) -> list[tuple[int, str]]:
     return [(len(part) if at % 2 else 0, part) for at, part in enumerate(parts)]
 
 
+def split_word(name: str) -> str | None:
+    """The word that names a split in a file's or folder's name, as in seg_train. The last wins."""
+    words = re.findall("[a-z]+", re.sub("(?<=[a-z])(?=[A-Z])|set|data", " ", name).lower())
+    return next((word for word in reversed(words) if word in SPLITS), None)
+
+
 def patient_form(text: str) -> str:
     """What two spellings of one patient may share: `P-0007` and `p7`."""
     visible = "".join(each for each in text if unicodedata.category(each) not in ("Cf", "Cc"))

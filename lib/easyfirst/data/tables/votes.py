@@ -1,21 +1,25 @@
 """Turns a wide, long or counts table into ballots: who gave which answer on which file."""
 
 import re
-from pathlib import PurePosixPath
 from typing import Any
 
 import pandas as pd
 
-from easyfirst.data.tables import label_studio
+from easyfirst.data.tables import label_studio, shapes
 from easyfirst.data.tables.answers import Answers, against
+from easyfirst.data.tables.columns import JOINED
 from easyfirst.data.tables.names import path_parts
 from easyfirst.data.tables.rows import IF_BLANK, TableRows, both_places, clashes
-from easyfirst.data.tables.sheet import matches
+from easyfirst.data.tables.sheet import columns_in, matches
 from easyfirst.data.tables.text import each, messages_for, number, plain_form, usual_spellings
 from easyfirst.errors import UserError, counted, listing
 
 MAX_READERS = 1000
-REPEATS = "set `data.repeats` to first, last or drop"
+REPEATS = "set `data.repeats` to drop, or to first or last, which go by the order of the rows"
+BY_ORDER = (
+    " The order of the rows decides, and not any time in the table, so sort it by time first."
+    " Label Studio's exports go by when each annotation was made."
+)
 
 
 class Ballots:
@@ -27,7 +31,9 @@ class Ballots:
         self.columns, self.answers = self._vote_columns(), Answers(data)
         cast = [self._answers(sheet.cells[name], name) for name in self.columns]
         if data.vote:
-            cells, readers = sheet.column(data.vote), self._annotators()
+            cells, readers = table.filled(data.vote), table.readers()
+            for name in columns_in(data.annotator):
+                table.warn_of_blanks(name, "one reader")
             cast.append(self._with_empty(self._answers(cells, readers), cells, readers))
         nothing = self._answers(self._rows.image[:0], "")
         turn = pd.Series(range(len(sheet.cells)), label_studio.oldest_first(sheet.cells))
@@ -50,7 +56,7 @@ class Ballots:
         self.votes = self.votes.assign(reader=each(self.votes.reader, plain_form)).query(
             "reader != ''"
         )
-        labels = self._answers(sheet.column(data.label), "") if data.label else nothing
+        labels = self._answers(table.filled(data.label), "") if data.label else nothing
         self.labels = in_turn(labels)
         self.counts = self._counts() if data.counts else None
         if data.finding:
@@ -62,6 +68,8 @@ class Ballots:
         )
         self.spelling |= usual_spellings(self.labels.text)
         self._refuse_two_paths_to_one_file()
+        read = [*self.columns, *map(sheet.name, [*columns_in(data.vote), *columns_in(data.label)])]
+        table.decisions += shapes.unopened_forms(sheet.cells, read)
 
     def _vote_columns(self) -> list[str]:
         table, header, columns = self._table, list(self._table.sheet.cells), []
@@ -84,19 +92,6 @@ class Ballots:
             raise UserError("`data.votes` fits no column that the other keys do not use.")
         return columns
 
-    def _annotators(self) -> pd.Series:
-        table = self._table
-        if name := table.data.annotator:
-            table.warn_of_blanks(name, "one reader")
-            return each(
-                table.sheet.column(name), lambda who: "" if plain_form(who) in table.blank else who
-            )
-        stems = {
-            name: PurePosixPath(name).name.partition(".")[0] for name in self._rows.source.unique()
-        }
-        is_clear = len(set(map(plain_form, stems.values()))) == len(stems)
-        return self._rows.source.map(stems) if is_clear else self._rows.source
-
     def _answers(self, cells: pd.Series, reader: pd.Series | str) -> pd.DataFrame:
         found = self._rows.loc[cells.index].assign(
             reader=reader, text=each(cells, self.answers.in_cell)
@@ -111,7 +106,9 @@ class Ballots:
         """A reader who marked nothing on an image votes against, where that has a meaning."""
         table, data = self._table, self._table.data
         is_empty = each(cells, lambda cell: not any(label_studio.answers(cell))).astype(bool)
-        is_unread = table.unpartnered.get(str(cells.name), is_empty & False)[cells.index]
+        is_unread = is_empty & False
+        for name in map(table.sheet.name, columns_in(data.vote)):
+            is_unread |= table.unpartnered.get(name, is_unread)[cells.index]
         if is_unread.any() and (data.finding or data.normal) and not table.as_stored:
             is_empty &= ~is_unread
             table.corrections.add("a row with no partner in a joined table is no longer a vote")
@@ -192,6 +189,22 @@ class Ballots:
             both_places,
         )
 
+    def _refuse_several_labels(self, differing: pd.DataFrame) -> None:
+        """`repeats` would take some reader's answer for the reference."""
+        table, row = self._table, next(differing.itertuples())
+        cure = (
+            "Name a column that has one label an image, or leave `label` out to use the majority."
+        )
+        if joined := matches(f"{table.data.label}{JOINED}", list(table.sheet.cells)):
+            cure = (
+                f"Both tables have that column. For the joined one's, write `label: {joined[0]}`."
+            )
+        table.decisions.append(
+            f"`data.label`: '{table.data.label}' differs between the rows of"
+            f" {counted(len(differing), 'image')}, such as '{row.image!s}' ({both_places(row)})."
+            f" {cure}"
+        )
+
     def settled(self, answers: pd.DataFrame, merged: dict[str, str]) -> pd.DataFrame:
         """The answers that stand, each with its `side`: its class once classes are merged.
 
@@ -200,7 +213,9 @@ class Ballots:
         data, keys = self._table.data, ["file", "reader"]
         answers = answers.assign(side=each(answers.answer, lambda name: merged.get(name, name)))
         differing = clashes(answers, keys, "side")
-        if data.repeats == "error":
+        if data.vote and len(differing) and (answers.reader == "").all():
+            self._refuse_several_labels(differing)
+        elif data.repeats == "error":
 
             def what(row: Any) -> str:
                 both = f"both '{self.spelling.get(row.earlier, row.earlier)}' and '{row.text}'"
@@ -225,8 +240,10 @@ class Ballots:
                 both_places,
             )
         elif len(differing):
+            by = "" if data.repeats == "drop" else BY_ORDER
             self._table.notes.append(
-                f"{len(differing)} answers were repeated and differ. `repeats` is {data.repeats}."
+                f"{len(differing)} answers were repeated and differ."
+                f" `repeats` is {data.repeats}.{by}"
             )
         if differing.empty:
             return answers
