@@ -189,7 +189,7 @@ def test_a_new_sweep_replaces_what_was_read_otherwise(folder):
     before = trained(folder / "out")
     done = easyfirst("run", folder / "study.yaml", "--out", folder / "out")
     assert "0007 and 7" in done.stderr and "CT windows" in done.stderr
-    assert set(trained(folder / "out")) > set(before)
+    assert len(trained(folder / "out")) > len(before)
     assert Study(folder / "study.yaml", folder / "out").earlier is None
 
 

@@ -179,7 +179,7 @@ def _gives_a_class(codes: np.ndarray, targets: np.ndarray) -> bool:
 
 def _short_for(wanted: list[str], names: list[str]) -> str:
     """A list that gives these names and no others, with patterns where those serve."""
-    found, left = [], set(wanted)
+    found, left = list[str](), set(wanted)
     for stem in dict.fromkeys(re.sub(r"\d+$", "*", name) for name in wanted):
         if "*" in stem and (fits := set(matches(stem, names))) <= left:
             found, left = [*found, stem], left - fits
