@@ -8,6 +8,7 @@ import pandas as pd
 import pytest
 import yaml
 from PIL import Image
+from pydicom import Dataset
 
 from dicom_files import dicom
 from easyfirst import Study
@@ -128,6 +129,54 @@ def test_patients_with_no_class_in_their_folders_need_a_table(here):
     assert "name a `table`" in refused(here)
 
 
+@pytest.mark.parametrize(
+    "top",
+    ["HAM_images_part_{n}", "images_00{n}", "TCGA-A{n}-A0T2", "1025{n}", "2026-03-0{n}", "{n}0X"],
+)
+def test_batches_dates_and_magnifications_are_no_classes(here, top):
+    for n in (1, 2):
+        save(here, top + "/{name}", NAMES[n - 1 :: 2], n=n)
+    assert "name a `table`" in refused(here)
+    assert len(read(here, {"label": "folder_1"}).classes) == 2
+
+
+def test_sites_with_classes_of_their_own(here):
+    for at, folder in enumerate(["Leeds/cyst", "Leeds/mass", "Oslo/mass", "Oslo/stone"]):
+        save(here, folder + "/{name}", NAMES[at::4])
+    keys = advice(refused(here), "if folder_2 is the class")
+    assert read(here, {"label": keys["label"]}).classes == ["cyst", "mass", "stone"]
+
+
+@pytest.mark.parametrize(
+    ("sorted_in", "unsorted"),
+    [
+        ("", "test"),
+        ("", "pred"),
+        ("", "all_images"),
+        ("train/", "test"),
+        ("train/", "test/unknown"),
+    ],
+)
+def test_unsorted_images_are_left_out(here, sorted_in, unsorted):
+    save(here, sorted_in + "{truth}/{name}")
+    save(here, unsorted + "/other{at}", NAMES[:6])
+    assert labels(read(here, advice(refused(here), "to leave it out"))) == TRUTH
+
+
+def test_folds_across_the_folders_split(here):
+    save(here, "train/{truth}/{name}", NAMES[:16])
+    save(here, "test/{truth}/{name}", NAMES[16:])
+    cohort = read(here, advice(refused(here, folds=2), "To make folds"), folds=2)
+    assert labels(cohort) == TRUTH and list(cohort.table.fold.value_counts()) == [12, 12]
+    assert len(read(here, {"split": None}).test) == 8  # as an earlier settings.yaml spells it
+
+
+def test_a_split_beneath_a_label_that_was_chosen(here):
+    save(here, "{truth}/train/{name}", NAMES[:16])
+    save(here, "{truth}/test/{name}", NAMES[16:])
+    assert len(read(here, advice(refused(here, {"label": "folder_1"}), "to keep")).test) == 8
+
+
 def sorted_by_readers(here):
     for name, who, opinion in reads().to_numpy():
         save(here, f"{who}/{opinion}/{name}", [name])
@@ -153,6 +202,8 @@ def test_a_folder_for_each_reader_gives_votes(here):
         ("{part}/{truth}/slide_{sixth}", 2),
         ("{third}", 3),
         ("grade_{third}", 3),
+        ("DR{third}", 3),
+        ("p16_{truth}", 2),
         ("{animal}", 3),
         ("{animal}/case{sixth}", 3),
     ],
@@ -193,6 +244,45 @@ def test_named_copies_stay_in_one_split(here, ending, group):
     assert "x03" in refused(here, keys)
 
 
+@pytest.mark.parametrize(
+    "copy",
+    ["{name} (1)", "flipped_{name}", "a_original_{name}.png_" + "0123abcd-" * 4, "Copy of {name}"],
+)
+def test_a_copy_is_grouped_with_its_original(here, copy):
+    save(here, "{truth}/{name}")
+    for at, name in enumerate(NAMES):
+        save_noise(here / "images" / TRUTH[name] / f"{copy.format(name=name)}.png", 50 + at, (8, 8))
+    assert set(read(here, advice(refused(here), "`extract")).table.group) == set(NAMES)
+
+
+def test_files_that_were_numbered_together_are_no_copies(here):
+    save(here, "{truth}/{truth} ({at})")
+    assert read(here).table.group.nunique() == 24
+
+
+def test_a_blank_part_of_a_group_is_refused(here):
+    table = LABELS.assign(site="a", patient=["NA", *range(23)])
+    assert "is blank" in refused(here, ONE_EACH | {"group": "{site}/{patient}"}, table)
+
+
+def test_shares_of_votes_are_no_classes(here):
+    assert "scores" in refused(here, ONE_EACH, LABELS.assign(diagnosis=[0, 0.33, 0.67, 1] * 6))
+
+
+def test_the_guess_keeps_a_denial_of_the_finding(here):
+    answers = ["No pleural effusion", "Pleural effusion", "effusion ruled out", "Effusion"]
+    keys = ONE_EACH | {"finding": "Effusion"}
+    said = refused(here, keys, LABELS.assign(diagnosis=answers * 6))
+    assert list(read(here, keys | advice(said)).table.target) == [0, 1] * 12
+
+
+def test_another_word_for_normal_is_not_abnormal(here):
+    keys = ONE_EACH | {"normal": "normal"}
+    answers = ["normal", "crack", "no fracture", "chip", "WNL", "crack"]
+    said = refused(here, keys, LABELS.assign(diagnosis=answers * 4))
+    assert list(read(here, keys | advice(said)).table.target) == [0, 1] * 12
+
+
 def test_one_image_in_two_classes_is_named_only_in_the_terminal(here):
     save(here, "{truth}/{name}")
     save(here, "benign/again{at}", NAMES[1:8:2])
@@ -229,15 +319,17 @@ def test_a_kind_of_the_finding_is_no_vote_against(here, kind):
     assert list(cohort.table.target) == [0, 1] * 12
 
 
-def test_a_form_that_nobody_opened_is_no_vote(here):
+@pytest.mark.parametrize("has_labels", [False, True])
+def test_a_form_that_nobody_opened_is_no_vote(here, has_labels):
     table = pd.DataFrame({"record_id": NAMES})
-    for form, unopened in {"read1": 0, "read2": 6, "read3": 10}.items():
+    for k, unopened in enumerate([0, 6, 10]):
         is_open = table.index >= unopened
-        table[f"{form}_seen___1"], table[f"{form}_complete"] = (
-            table.index % 2 * is_open,
-            2 * is_open,
-        )
-    keys = {"table": "export.csv", "image": "record_id", "votes": "read*_seen___1"}
+        table[f"seen{k}___1"], table[f"form{k}_complete"] = table.index % 2 * is_open, 2 * is_open
+    if has_labels:
+        table[["form0_complete", "form1_complete", "form2_complete"]] += 10
+        table = table.replace({0: "Unchecked", 1: "Checked", 10: "Incomplete", 12: "Complete"})
+        table.columns = [re.sub("form.*", "Complete?", name) for name in table]
+    keys = {"table": "export.csv", "image": "record_id", "votes": "seen*"}
     said = refused(here, keys, table)
     assert "16 votes" in said
     found = read(here, keys | mend(said)).table
@@ -272,9 +364,20 @@ def test_a_palette_is_scaled_to_8_bits(here, depth):
     np.testing.assert_array_equal(read(here, ONE_EACH, LABELS).pixels[:, 0], stored)
 
 
+def ultrasound_region():
+    region = Dataset()
+    region.update({"RegionSpatialFormat": 1, "PhysicalDeltaX": 0.01, "PhysicalDeltaY": 0.02})
+    return {"SequenceOfUltrasoundRegions": [region]}
+
+
 @pytest.mark.parametrize(
     "spacing",
-    [{"PixelSpacing": [0.4, 0.2]}, {"PixelAspectRatio": [2, 1]}, {"ImagerPixelSpacing": [1, 0.5]}],
+    [
+        ultrasound_region(),
+        {"PixelSpacing": [0.4, 0.2]},
+        {"PixelAspectRatio": [2, 1]},
+        {"ImagerPixelSpacing": [1, 0.5]},
+    ],
 )
 def test_oblong_pixels_are_made_square(here, spacing):
     for at, name in enumerate(NAMES):

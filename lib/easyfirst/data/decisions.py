@@ -5,6 +5,7 @@ import os
 import re
 from collections.abc import Sequence
 from dataclasses import replace
+from functools import partial
 
 import numpy as np
 import pandas as pd
@@ -20,8 +21,10 @@ from easyfirst.settings import Data
 
 MASK = "(?:masks?|seg|segmentations?|gt|labels?|annotations?)"
 PATIENT = "patient|subject|person|participant|case|slide|wsi|mrn|pid|donor|lesion|study|exam|group"
-COPY = r"\.rf\.\w+|[-_ ]+(?:copy|aug|augmented|flip|flipped|rot|rotated|mirrored)[-_ (]*[\dhv]*\)?"
-ORIGINAL = rf"(?i)(?P<NAME>[^/]+?)(?:{COPY})*(?:\.\w+)?$"
+EDITS = "copy|aug|augmented|flip|flipped|rot|rotated|mirrored"
+BEFORE_A_COPY = [rf"(?:copy of|{EDITS})\d*[-_ ]", r"[^/]*_original_"]  # the last is Augmentor's
+AFTER_A_COPY = [r"\.rf\.\w+", rf"[-_ ]+(?:{EDITS})[-_ (]*[\dhv]*\)?", r"\.\w+_[\w-]{36}"]
+SECOND_DOWNLOAD = r" ?\(\d+\)"
 NUMBERED = r"(?:patient|subject|person|case|slide)[-_ ]?\d+"
 PARTLY_NUMBERED = rf"(?i)(?:^|/)(?P<NAME>{NUMBERED}|[^/]+(?=[-_]))[^/]*$"
 # The likeliest first: a name's start, and a folder.
@@ -42,13 +45,24 @@ def _could_be_groups(values: pd.Series) -> bool:
     return values.notna().all() and FEWEST_GROUPS <= values.nunique() < len(values)
 
 
-def _copies(names: pd.Series) -> list[str]:
-    """The names that are marked as copies of another image here, or of the same original."""
-    marked = names[names.str.contains(rf"(?i)(?:{COPY})(?:\.\w+)?$")]
-    if marked.empty:
-        return []
-    is_shared = names.str.extract(ORIGINAL).NAME.duplicated(keep=False)
-    return sorted(marked[is_shared[marked.index]])
+def _copies(names: pd.Series) -> tuple[list[str], str]:
+    """The names that are marked as copies of another here, and a pattern for their originals."""
+    stems = names.map(without_extension)
+    # Files that were renamed together have such numbers too, but no original beside them.
+    is_second = stems.str.extract(f"(.+?){SECOND_DOWNLOAD}$")[0].isin(set(stems))
+    has = partial(stems.str.contains, case=False)
+    before = {mark: has(f"(?:^|/){mark}") for mark in BEFORE_A_COPY}
+    after = {mark: has(f"{mark}$") for mark in AFTER_A_COPY} | {SECOND_DOWNLOAD: is_second}
+    start, end = (
+        "|".join(mark for mark in marks if marks[mark].any()) for marks in (before, after)
+    )
+    pattern = rf"(?i)(?:^|/)(?:{start})*(?P<NAME>[^/]+?)(?:{end})*(?:\.\w+)?$".replace("(?:)*", "")
+    is_marked = np.any([*before.values(), *after.values(), stems.duplicated()], axis=0)
+    if not is_marked.any():
+        return [], pattern
+    return sorted(
+        names[is_marked & names.str.extract(pattern).NAME.duplicated(keep=False)]
+    ), pattern
 
 
 def _group_lines(rows: TableRows) -> list[str]:
@@ -65,7 +79,8 @@ def _group_lines(rows: TableRows) -> list[str]:
     names = rows.sheet.column(str(data.image)).drop_duplicates()
     patterns = [rf"(?i)(?P<NAME>{NUMBERED})"]
     patterns += [PARTLY_NUMBERED] if names.str.contains(NUMBERED, case=False).any() else []
-    patterns += [ORIGINAL, *IN_NAMES] if _copies(names) else IN_NAMES
+    copies, original = _copies(names)
+    patterns += [original, *IN_NAMES] if copies else IN_NAMES
     for pattern in (each.replace("NAME", part) for each in patterns):
         if _could_be_groups(found := names.str.extract(pattern)[part]):
             return [
@@ -76,14 +91,15 @@ def _group_lines(rows: TableRows) -> list[str]:
 
 
 def _ungrouped_copies(rows: TableRows) -> list[str]:
-    if not (copies := _copies(rows.rows.image.drop_duplicates())):
+    copies, pattern = _copies(rows.rows.groupby("file").image.first())
+    if not copies:
         return []
-    pattern = ORIGINAL.replace("NAME", "original")
-    column = columns_in(rows.data.image)[-1]
+    pattern, column = pattern.replace("NAME", "original"), columns_in(rows.data.image)[-1]
     return [
         f"{counted(len(copies), 'file')}, such as '{copies[0]}', are named as copies of an image,"
         " so they are not patients of their own. In place of `group: null`, add under `data`:"
-        f" `extract: {{{column}: '{pattern}'}}` and `group: original`."
+        f" `extract: {{{column}: '{pattern}'}}` and `group: original`. If they are other"
+        f" patients' images, group them by their own names, the column '{column}'."
     ]
 
 

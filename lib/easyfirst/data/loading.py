@@ -47,7 +47,9 @@ def load_cohorts(settings: Settings, even: bool = True, as_stored: bool = False)
     data = run_recipe(settings.data) if settings.data.recipe else settings.data
     problems: list[str] = []
     source, embeddings = _open_sources(data)
-    rows = TableRows(data, source or embeddings, problems, as_stored)
+    keeps_split = settings.folds == 1 or "split" not in settings.data.model_fields_set
+    data = data if keeps_split else data.model_copy(update={"split": None})  # a recipe's
+    rows = TableRows(data, source or embeddings, problems, as_stored, keeps_split)
     rows.decisions += decisions.no_group(rows)
     is_open = data.table is None and not as_stored
     if is_open and (unclear := other_readings(rows.sheet.cells, data, rows.data, settings.folds)):
@@ -56,7 +58,10 @@ def load_cohorts(settings: Settings, even: bool = True, as_stored: bool = False)
     if embeddings:
         embeddings.refuse_labels(rows.used_columns)
     if settings.folds > 1 and data.split:
-        raise UserError(f"The recipe or the folders give a split, and {SPLIT_AND_FOLDS}.")
+        raise UserError(
+            f"The recipe or the folders give a split, and {SPLIT_AND_FOLDS}. To make folds across"
+            " that split, add `split: null` under `data`."
+        )
     if labels.table.empty:
         raise UserError(*problems)
     teacher = settings.teacher

@@ -3,6 +3,7 @@
 import io
 import warnings
 from contextlib import suppress
+from itertools import chain
 
 import numpy as np
 from PIL import Image
@@ -136,7 +137,14 @@ def with_square_pixels(file: Dataset, pixels: np.ndarray) -> np.ndarray:
     sides = (
         each for each in given if isinstance(each, MultiValue) and len(each) == 2 and all(each)
     )
-    down, across = map(float, next(sides, (1, 1)))
+    scans = (  # an ultrasound's regions that are pictures, and not traces
+        (abs(each.PhysicalDeltaY), abs(each.PhysicalDeltaX))
+        for each in file.get("SequenceOfUltrasoundRegions") or []
+        if each.get("RegionSpatialFormat") == 1
+        and each.get("PhysicalDeltaX")
+        and each.get("PhysicalDeltaY")
+    )
+    down, across = map(float, next(chain(sides, scans), (1, 1)))
     if not 1.02 < max(down / across, across / down) < 20:  # more is a slip in the file
         return pixels
     height, width = (

@@ -99,25 +99,25 @@ class Answers:
         plain, no, found = plain_form(finding), against(finding), []
         sided = [text for text in known if self.sided(text) == no]
         if kinds := kinds_of(finding, sided):
+            guess = {text: no if _may_deny(text, finding) else finding for text in kinds}
             found.append(
-                f"{quoted(kinds)} would count as {no}, in spite of the name. For kinds of it, add"
-                f" under `data`: `rename: {self._all_as(kinds, finding)}`."
-                f" Rename any other to '{no}'."
+                f"{quoted(kinds)} would count as {no}, in spite of the name. Say which of the two"
+                f" each is. Check this guess, and add it under `data`: {self._line(guess)}."
             )
         if words := [text for text in sided if plain_form(text) in LIKELY_BLANKS | LIKELY_UNSURE]:
             found.append(
                 f"{quoted(words)} would count as {no}. {blank_or_unsure(words, self._data)} If"
-                f" that is what was meant, add `rename: {self._all_as(words, no)}`."
+                f" that is what was meant, add {self._line(dict.fromkeys(words, no))}."
             )
         return found + [
             f"'{text}' would count as {no}. {_merge(text, finding)} If it does mean that, add"
-            f" `rename: {self._all_as([text], no)}`."
+            f" {self._line({text: no})}."
             for text in sided
             if is_misspelling(plain_form(text), plain) and plain in self.seen and text not in kinds
         ]
 
-    def _all_as(self, answers: list[str], name: str) -> str:
-        return json.dumps(self._data.rename | dict.fromkeys(answers, name), ensure_ascii=False)
+    def _line(self, more: dict[str, str]) -> str:
+        return f"`rename: {json.dumps(self._data.rename | more, ensure_ascii=False)}`"
 
     @property
     def steps(self) -> list[str]:
@@ -158,6 +158,18 @@ def kinds_of(name: str, answers: Iterable[str]) -> list[str]:
         for text in answers
         if re.search(holds, plain_form(text)) and not re.fullmatch(denies, plain_form(text))
     ]
+
+
+def _may_deny(text: str, name: str) -> bool:
+    before = r"\b(no|not|without|negative for|free of)\b.*|\bnon[-_ ]?"
+    after = r".*\b(ruled out|excluded|absent|negative|resolved|not seen|not present)$"
+    plain = re.escape(plain_form(name))
+    return bool(re.search(f"({before}){plain}|{plain}{after}", plain_form(text)))
+
+
+def may_be_normal(text: str) -> bool:
+    words = "no .*|wnl|nad|within normal limits|normal|unremarkable|healthy|negative"
+    return bool(re.fullmatch(f"(?!.*not normal)({words})", plain_form(text).replace("_", " ")))
 
 
 def _as_typed(mark: str, text: str) -> str:

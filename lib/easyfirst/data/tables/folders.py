@@ -1,5 +1,6 @@
 """With no table, the images' folders are one. The first is the class, or a split and then that."""
 
+import json
 import re
 from pathlib import PurePosixPath
 
@@ -14,14 +15,16 @@ from easyfirst.files import digest
 from easyfirst.settings import Data
 
 NO_CLASS = re.compile(
-    r"(?i)(patient|pat|p|case|subject|sub|slide|study|reader|rater|annotator|observer|doctor|dr"
-    r"|site|hospital|cent(er|re)|scanner|batch|fold|part)([-_. ].*|\d.*)"
+    r"(?i)(patient|pat|p|case|subject|sub|slide|study|reader|rater|annotator|observer|doctor"
+    r"|site|hospital|cent(er|re)|scanner|batch|fold|part|tcga)([-_. ].*|\d.*)|dr[-_. ]+[a-z].*"
+    r"|(.*[-_ ])?(part|batch|fold|images)[-_ ]?\d+|[1-9]\d{3}.*|\d+x"
 )
+UNSORTED = re.compile(r"(?i)test(ing)?|val(id|idation)?|pred(ict|ictions?)?|all([-_ ]?images)?")
 A_CLASS = re.compile(r"(?i)\d|(class|grade|label|stage|type|level|score|isup|gleason|bi-?rads).*")
 MANY, FEW_IMAGES = 8, 10  # so many numbered folders, with under so many images each, are ids
 
 
-def from_folders(data: Data, source: Names) -> tuple[Data, Sheet]:
+def from_folders(data: Data, source: Names, keeps_split: bool) -> tuple[Data, Sheet]:
     """Its `image` is each file's path. Readers' copies of one image go by the rest of theirs."""
     files = [name for name in source.files if name.lower().endswith(EXTENSIONS)] or [
         name for name in source.files if not re.search(r"(?i)DICOMDIR$|\.[a-z]{2,4}$", name)
@@ -41,7 +44,10 @@ def from_folders(data: Data, source: Names) -> tuple[Data, Sheet]:
         .set_axis([f"folder_{k + 1}" for k in range(folders.shape[1])], axis=1)
     )
     has_split = cells.shape[1] > 1 and set(each(cells.folder_1, plain_form)) - {""} <= set(SPLITS)
-    usual = {"label": f"folder_{1 + has_split}", "split": "folder_1" if has_split else None}
+    usual = {
+        "label": f"folder_{1 + has_split}",
+        "split": "folder_1" if has_split and keeps_split else None,
+    }
     usual["label"] = None if has_other_labels else usual["label"]
     keys = {key: getattr(data, key) or name for key, name in usual.items()} | {"image": "image"}
     places = pd.DataFrame({"source": "the folders", "row": cells.index + 1})
@@ -74,7 +80,7 @@ def _names(cells: pd.Series) -> list[str]:
 def _are_ids(cells: pd.Series) -> bool:
     """Whether folders are named as patients, readers or sites are, and not as classes."""
     names = _names(cells)
-    if all(map(NO_CLASS.fullmatch, names)):
+    if all(map(NO_CLASS.fullmatch, names)) and not (len(names) < 4 and any(map(health, names))):
         return True
     is_numbered = all(re.search(r"\d", name) for name in names)
     is_many = len(names) >= MANY and cells.value_counts().median() < FEW_IMAGES
@@ -91,7 +97,39 @@ def _rival(levels: pd.DataFrame, label: str) -> str | None:
             is_many = len(shared) >= MANY and len(shared) > levels[label].nunique()
             if any(map(health, shared)) or not (is_plain or at or is_many):
                 return str(name)
+        if not (is_plain or at) and _are_words(cells, levels[label]):
+            return str(name)
     return None
+
+
+def _are_words(cells: pd.Series, parents: pd.Series) -> bool:
+    """Whether each parent holds several folders that are named as classes are."""
+    names = _names(cells)
+    has_several = cells[cells != ""].groupby(parents).nunique().reindex(parents.unique()) > 1
+    return has_several.all() and not any(split_word(n) or re.search(r"\d", n) for n in names)
+
+
+def _ignoring(names: list[str], data: Data) -> str:
+    return f"`ignore: {json.dumps([*data.ignore, *names], ensure_ascii=False)}`"
+
+
+def _about_unsorted(levels: pd.DataFrame, data: Data, is_chosen: bool) -> tuple[str, list[str]]:
+    """The same, for a folder whose images were never sorted into classes."""
+    if data.split in levels and data.label in levels:
+        splits = levels[str(data.split)]
+        is_test = each(splits, plain_form).map(SPLITS) == "test"
+        found = set(each(levels[data.label][is_test], plain_form))
+        if is_test.any() and found <= {"", "unknown", *map(plain_form, data.missing)}:
+            names = _names(splits[is_test])
+            return f"{listing(names)} holds no classes", [
+                f"to leave it out, {_ignoring(names, data)}"
+            ]
+    if not is_chosen and (odd := list(filter(UNSORTED.fullmatch, _names(levels[data.label])))):
+        return f"{listing(odd)} stands beside the classes", [
+            f"to leave it out, {_ignoring(odd, data)}",
+            f"if it is a class, `label: {data.label}`",
+        ]
+    return "", []
 
 
 def _about_splits(levels: pd.DataFrame, data: Data, is_decided: bool) -> tuple[str, list[str]]:
@@ -102,23 +140,19 @@ def _about_splits(levels: pd.DataFrame, data: Data, is_decided: bool) -> tuple[s
             continue
         if level != data.label and is_decided:
             continue
-        if not (rest := [name for name in levels if name != level]):
+        if not (rest := [name for name in levels if name != level]) and level == data.label:
             return "its folders are splits, with no classes in them", ["name a `table` of labels"]
         label = rest[0] if level == data.label else data.label
         keys = f"`label: {label}`" if label else "the labels as they are"
         plain = {SPLITS[word] for name, word in words.items() if plain_form(name) == word}
-        if odd := [name for name in words if plain_form(name) not in SPLITS]:
-            if len(plain) > 1:
-                cause = f"{listing(odd)} stands beside the splits"
-                keep = f"`ignore: [{listing([*data.ignore, *odd], 99)}]`"
-            else:
-                cause, found = (
-                    f"{level} is named like splits",
-                    "|".join(sorted(filter(None, {*words.values()}))),
-                )
-                keep = f"`extract: {{{level}: '(?i)(?P<part>{found})'}}` and `split: part`"
-        else:
-            cause, keep = f"{level} is named like splits", f"`split: {level}`"
+        cause, keep = f"{level} is named like splits", f"`split: {level}`"
+        if (odd := [name for name in words if plain_form(name) not in SPLITS]) and len(plain) > 1:
+            cause, keep = f"{listing(odd)} stands beside the splits", _ignoring(odd, data)
+        elif odd:
+            found = "|".join(sorted(filter(None, {*words.values()})))
+            keep = f"`extract: {{{level}: '(?i)(?P<part>{found})'}}` and `split: part`"
+            if others := [name for name in odd if not words[name]]:
+                keep += f" and {_ignoring(others, data)}"
         return cause, [
             f"to keep that split, {keep}, with {keys}",
             f"to make a new one across them, `test: 0.3`, with {keys}",
@@ -130,9 +164,10 @@ def other_readings(cells: pd.DataFrame, given: Data, data: Data, folds: int) -> 
     """What to decide, if the folders allow another reading. `data` has the usual one filled in."""
     levels, label = cells.filter(regex=r"^folder_\d+$"), str(data.label)
     is_chosen = bool(given.label) or label not in levels
-    if is_chosen:  # the classes may then be called train and test
-        levels = levels.drop(columns=label, errors="ignore")
-    cause, ways = _about_splits(levels, data, folds > 1 or "test" in given.model_fields_set)
+    # Classes that were chosen may be called train and test.
+    others = levels.drop(columns=[label] if is_chosen else [], errors="ignore")
+    cause, ways = _about_splits(others, data, folds > 1 or "test" in given.model_fields_set)
+    cause, ways = (cause, ways) if cause else _about_unsorted(levels, data, is_chosen)
     if not cause and not is_chosen:
         keys = [data.group, data.site, data.reference, data.difficulty]
         used = {name for key in keys for name in columns_in(key)} - {label}
@@ -142,7 +177,7 @@ def other_readings(cells: pd.DataFrame, given: Data, data: Data, folds: int) -> 
             cause = f"{label} seems to name patients, readers or sites"
             deeper = deeper or next(iter(free.loc[:, label:].columns[1:]), None)
         elif deeper:
-            cause = f"the same folders recur in each of {label}"
+            cause = f"{deeper} could as well be the classes"
         ways = [f"if {label} is the class, `label: {label}`"]
         if deeper:
             ways[:0] = [

@@ -11,6 +11,7 @@ WORDS = [
     " wild wildtype wt cn hc nc",
 ]
 NEGATED = r"(no|not|without|un)\b|no[nt]? ?(tum|find|frac|canc|neopl)|un(infect|affect|injur)"
+NEGATED += "|un(ruptur|involv|check|mutat)"
 HEALTHY_NEGATED = r"(not?|non|un) ?(normal|healthy|benign)"
 
 

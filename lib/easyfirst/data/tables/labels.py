@@ -1,12 +1,20 @@
 """Settles the classes and each image's label from its votes."""
 
+import json
 from dataclasses import dataclass
 
 import numpy as np
 import pandas as pd
 
 from easyfirst.data.tables import shapes
-from easyfirst.data.tables.answers import IF_A_CLASS, against, joined, kinds_of, misspelt
+from easyfirst.data.tables.answers import (
+    IF_A_CLASS,
+    against,
+    joined,
+    kinds_of,
+    may_be_normal,
+    misspelt,
+)
 from easyfirst.data.tables.healthy import health
 from easyfirst.data.tables.rows import (
     IF_BLANK,
@@ -77,10 +85,12 @@ class _Classes:
         self.normal = self._known("normal", normal, self.allowed)
         others = sorted(self.allowed - set(self.normal))
         unlisted = [] if data.classes else [self.spelling[name] for name in others]
-        if kinds := [text for name in normal for text in kinds_of(name, unlisted)]:
+        kinds = {text for name in normal for text in kinds_of(name, unlisted)}
+        if doubtful := sorted(kinds | set(filter(may_be_normal, unlisted if normal else []))):
+            listed = json.dumps([*normal, *doubtful], ensure_ascii=False)
             rows.decisions.append(
-                f"'{kinds[0]}' would count as abnormal, though it holds a name in `data.normal`."
-                " If it is normal, list it there. If not, respell it with `data.rename`."
+                f"{quoted(doubtful)} would count as abnormal, in spite of the name. For kinds of"
+                f" normal, write `normal: {listed}`. Respell any other with `data.rename`."
             )
         if self.normal and others and len(self.allowed) > 2:
             name = data.positive or ("abnormal" if others[1:] else self.spelling[others[0]])

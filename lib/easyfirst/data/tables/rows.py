@@ -32,9 +32,10 @@ LIKELY_BLANKS = CERTAIN_BLANKS | {"-1", "-9", "-99", "-999", "?", "--", "<na>", 
 LIKELY_BLANKS |= {"unknown", "#ref!", "#value!", "#name?", "#div/0!"}
 UNREAD = "no label, no labels, not labelled, not labeled, un labelled, un labeled, un sorted, to do"
 UNREAD += ", un classified, un annotated, un read, not read, not done, not assessed, pending"
-UNREAD += ", skip, skipped"
+UNREAD += ", skip, skipped, to review, to label, un reviewed"
 UNSURE = "unsure, uncertain, not sure, unclear, can't tell, cannot tell, don't know, indeterminate"
-UNSURE += ", equivocal, inconclusive, un gradable, un readable, non diagnostic"
+UNSURE += ", equivocal, inconclusive, un gradable, un readable, non diagnostic, not gradable"
+UNSURE += ", cannot assess, can't assess, not assessable, poor quality, inadequate"
 
 
 def _spellings(words: str) -> set[str]:
@@ -65,12 +66,14 @@ class TableRows:
     `as_stored` reads them as format 3 did, which asked for no `decisions`.
     """
 
-    def __init__(self, data: Data, source: Names, problems: list[str], as_stored: bool) -> None:
+    def __init__(
+        self, data: Data, source: Names, problems: list[str], as_stored: bool, keeps_split: bool
+    ) -> None:
         sheet = None
         source, ignored = source.without(data.ignore)
         copies = None
         if data.table is None:
-            data, sheet = from_folders(data, source)
+            data, sheet = from_folders(data, source, keeps_split)
             if data.vote and not data.join:
                 sheet, copies = one_copy_each(data, sheet, source)
         self.data, self.problems, self.notes = data, problems, list[str]()
@@ -242,6 +245,8 @@ class TableRows:
         )
         for name in columns_in(spelt) if key != "split" else []:
             self.warn_of_blanks(name, "one patient" if key == "group" else f"a {key}")
+            if key == "group" and name != spelt and not self.as_stored:
+                texts = texts.mask(self.sheet.column(name).isin(self.blank_words(name).index), None)
             if key in ("difficulty", "reference"):
                 self._refuse_codes(key, name)
         if key in ("group", "site"):

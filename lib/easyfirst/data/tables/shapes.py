@@ -8,7 +8,8 @@ from easyfirst.data.tables.names import Names
 from easyfirst.data.tables.text import each, natural, number, plain_form
 from easyfirst.errors import counted, lines_for, listing
 
-CHECKBOX, STATUS = re.compile(r"___|\(choice="), re.compile(r"(?i).*_complete|complete\?")
+CHECKBOX = re.compile(r"___|\(choice=")
+STATUS = re.compile(r"(?i).*_complete|complete\?(\.\d+)?")
 FEW_GRADES = 5  # more numbers than this are classes only if they count up
 
 
@@ -33,7 +34,8 @@ def scores(answers: pd.DataFrame, ignored: set[str]) -> list[str]:
     by_image = answers.groupby("file").answer.agg(["nunique", "size"]).query("size > 1")
     never_agree = len(values) > 20 and (by_image["nunique"] == by_image["size"]).mean() > 0.5
     is_many = len(values) > FEW_GRADES and (is_spread or (values % 1).any())
-    if not (is_many or never_agree or values.max() == 100):
+    are_shares = values.between(0, 1).all() and (values % 0.5).any()
+    if not (is_many or never_agree or are_shares or values.max() == 100):
         return []
     return [
         f"The answers look like scores, and not classes: {len(values)} numbers from"

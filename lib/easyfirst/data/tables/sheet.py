@@ -222,5 +222,9 @@ def _body(
         "Does the header lack a name, as over R's row names?",
     )
     cells = pd.DataFrame([row[start : start + width] for row in body.values()], dtype=object)
+    # With labels, REDCap gives every form's status one name.
+    header = [
+        f"{n}.{at}" if n == "Complete?" and n in header[:at] else n for at, n in enumerate(header)
+    ]
     cells = cells.reindex(columns=range(width), fill_value="").fillna("").set_axis(header, axis=1)
     return Sheet(cells.loc[:, ~cells.columns.duplicated()].astype(object), places).only(~is_long)
