@@ -5,14 +5,9 @@ widened by Bonferroni's rule. docs/verdict.md gives the reasons.
 """
 
 from collections.abc import Iterable
-from dataclasses import dataclass, field
-from weakref import WeakKeyDictionary
-
-import pandas as pd
 
 from easyfirst.analysis.questions import Pair, asked, other_pairs
 from easyfirst.evaluation.results import Results
-from easyfirst.files import as_text
 from easyfirst.standard_arms import BASELINES
 from easyfirst.study import Study
 
@@ -21,46 +16,9 @@ AFTER_PICKING = 0.98  # for the best of several, where the pick has luck of its 
 WIDER = 0.98  # benchmarks/intervals.py: at 0.95, such arms give false alarms one time in ten
 
 
-@dataclass
-class Family:
-    """What has been asked of a study."""
-
-    planned: set[Pair] = field(default_factory=set)
-    others: int | None = None  # how many other pairs are compared, once that has been fixed
-
-
-_families: WeakKeyDictionary[Study, Family] = WeakKeyDictionary()
-
-
-def _saved_family(study: Study) -> Family:
-    file = study.results.home / "comparisons.csv"
-    if not file.exists():
-        return Family()
-    rows = pd.read_csv(file, dtype=str, keep_default_na=False).query("role != 'condition'")
-    names = {as_text(arm): arm for arm in study.results.arms}
-    rows = rows.replace({"arm": names, "against": names})
-    planned, others = rows[rows.role != "other"], rows[rows.role == "other"]
-    pairs = set(zip(planned.arm, planned.against, strict=True))
-    return Family(pairs, len(others[others.metric == "auc"]) if len(rows) else None)
-
-
-def family(study: Study) -> Family:
-    """Until this study object is asked anything, it is that of the folder's saved verdict."""
-    if study not in _families:
-        _families[study] = _saved_family(study)
-    return _families[study]
-
-
-def start_family(study: Study, planned: Iterable[Pair], others: int) -> None:
-    _families[study] = Family(set(planned), others)
-
-
 def planned_and_others(study: Study) -> tuple[set[Pair], int]:
-    """Before there is a verdict, they are what it will have."""
-    own = family(study)
-    if own.others is not None:
-        return own.planned, own.others
-    planned = own.planned | {
+    """The pairs that the study's questions ask about, and how many others it compares."""
+    planned = {
         (each.arm, str(rival)) for each in asked(study) if each.arm for rival in each.names[1:]
     }
     return planned, len(other_pairs(study.results.fullest(), BASELINES, planned))
@@ -96,7 +54,12 @@ def on_other_images(results: Results, arm: str, against: str) -> bool:
 
 
 def confidence_of(
-    study: Study, arm: str, against: str, stage: int | None = None, among: int | None = None
+    study: Study,
+    arm: str,
+    against: str,
+    stage: int | None = None,
+    among: int | None = None,
+    also_planned: Iterable[Pair] = (),
 ) -> float:
     """For the two arms' judged models, or for those of another `stage`.
 
@@ -106,7 +69,7 @@ def confidence_of(
         return AFTER_PICKING
     results = study.results if stage is None else study.results.judging(stage)
     (planned, others), models = planned_and_others(study), _models(results, (arm, against))
-    trained = [pair for pair in planned if set(pair) <= set(results.arms)]
+    trained = [pair for pair in (*planned, *also_planned) if set(pair) <= set(results.arms)]
     is_planned = any(_models(study.results, pair) == models for pair in trained)
     level = USUAL if is_planned else bonferroni(others if among is None else among)
     return max(level, WIDER) if on_other_images(results, arm, against) else level

@@ -5,6 +5,7 @@ import sys
 from collections import Counter
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field, replace
+from functools import partial
 from html import escape
 from statistics import fmean
 from typing import Any, Literal
@@ -18,7 +19,7 @@ from easyfirst.analysis.comparisons import (
     Planned,
     Row,
 )
-from easyfirst.analysis.confidence import confidence_of, family, start_family
+from easyfirst.analysis.confidence import confidence_of
 from easyfirst.analysis.questions import asked, compared_arms, completed, other_pairs, rivals_of
 from easyfirst.analysis.wording import in_points
 from easyfirst.data.summary import no_curriculum
@@ -103,7 +104,6 @@ def _steps(results: Results, arm_in_fold: Mapping[int, str]) -> int:
 
 
 def _question(study: Study, arm: str, rivals: list[str], picked: picks.Picks) -> list[Planned]:
-    family(study).planned.update((arm, rival) for rival in rivals)
     results, folds = study.results, range(1, study.settings.folds + 1)
     steps = _steps(results, picked.get(arm) or dict.fromkeys(folds, arm))
     if study.settings.verdict_stage == "validation":
@@ -114,7 +114,7 @@ def _question(study: Study, arm: str, rivals: list[str], picked: picks.Picks) ->
             arm,
             rival,
             "auc",
-            confidence_of(study, arm, rival),
+            confidence_of(study, arm, rival, also_planned=[(arm, rival)]),
             "control" if at else "baseline",
             steps,
             _steps(results, dict.fromkeys(folds, rival)),
@@ -211,8 +211,8 @@ def other_arms(study: Study, baselines: list[str], answers: list[Answer]) -> lis
     """
     planned = [(row.arm, row.against) for answer in answers for row in answer.rows]
     pairs = other_pairs(study.results, arm_list(baselines), planned)
-    start_family(study, planned, len(pairs))
-    plans = [Planned(*pair, "auc", confidence_of(study, *pair), "other") for pair in pairs]
+    level = partial(confidence_of, study, among=len(pairs), also_planned=planned)
+    plans = [Planned(*pair, "auc", level(*pair), "other") for pair in pairs]
     return decided(study, plans)[0]
 
 
