@@ -139,7 +139,8 @@ def fake_cuda(monkeypatch):
     # A real copy would take in the fake mode too, and torch would then free its storages twice.
     monkeypatch.setattr(FakeTensor, "__deepcopy__", lambda tensor, _: tensor, raising=False)
     monkeypatch.setattr(FakeTensor, "numpy", numpy, raising=False)
-    monkeypatch.setattr(torch.backends.cudnn, "allow_tf32", True)
+    monkeypatch.setattr(torch.cuda, "get_rng_state", lambda _: None)
+    monkeypatch.setattr(torch.cuda, "set_rng_state", lambda *_: None)
     return FakeTensorMode(allow_non_fake_inputs=True)
 
 
@@ -176,10 +177,11 @@ def test_every_tensor_of_the_cuda_path_is_on_the_card(
     with fake_cuda:
         own = pixels.Trainer(cohort, settings)
         ((record, weights, *_),) = loop.fit(own, [loop.Request(stage, plan, 0, 0, None, {1}, True)])
-        _, images = next(own.inputs(cohort.test.index.to_numpy()))
+        _, images = next(batches := own.inputs(cohort.test.index.to_numpy()))
+        assert torch.backends.cudnn.allow_tf32 == (settings.training.precision != "full")
+        batches.close()
         with pytest.raises(RuntimeError, match="device"):
             images + torch.ones(images.shape)
     assert record.test.shape == (1, len(cohort.test), 2) and "fc.weight" in weights[1]
     assert images.is_cuda and own.facts["device"] == "Fake"
     assert (own._resident is not None) == resident == (own.step._graph is not None)
-    assert torch.backends.cudnn.allow_tf32 == (settings.training.precision != "full")

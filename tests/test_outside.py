@@ -31,7 +31,7 @@ from easyfirst.store.code import CodeDigest
 from easyfirst.store.pretrained import weights_hash
 from easyfirst.sweep import slurm
 from easyfirst.training.encoder import Encoder
-from tiny import ROOT, code_cells, make_study_file, reopen, simulate
+from tiny import make_study_file, reopen, simulate
 
 RAMP = np.linspace(0, 4095, 256).round().astype(np.uint16).reshape(16, 16)
 
@@ -219,31 +219,24 @@ class Impatient:
             stop_at.remove(name)
             signal.raise_signal(signal.SIGINT)
 
-stop_at = {"pandas._libs.tslibs.timedeltas", "torch.nn.modules.linear"}
+stop_at = {"pandas._libs.tslibs.timedeltas"}
 sys.meta_path.insert(0, Impatient())
 """
 
 
 @pytest.mark.slow
-def test_stop_during_a_notebooks_imports_leaves_a_kernel_that_works():
+def test_stop_during_our_imports_leaves_a_kernel_that_works():
     manager, client = start_new_kernel()
-    cells = [IMPATIENT]
-    for line in ("from easyfirst import Stage, Study", "import torch"):
-        cells += [f"{line}; import time\nfor _ in range(600): time.sleep(0.1)", line]
+    line = "from easyfirst import Stage, Study"
+    cells = [IMPATIENT, f"{line}; import time\nfor _ in range(600): time.sleep(0.1)", line]
     try:
         replies = [
             client.execute_interactive(cell, stop_on_error=False, output_hook=id)["content"]
-            for cell in [*cells, "assert torch.nn.Linear(1, 1)(torch.ones(1)).shape"]
+            for cell in [*cells, "assert signal.getsignal(2) is signal.default_int_handler"]
         ]
     finally:
         manager.shutdown_kernel(now=True)
-    stop = "KeyboardInterrupt"
-    assert [each.get("ename") for each in replies] == [None, stop, None, stop, None, None]
-
-
-@pytest.mark.parametrize("path", sorted(ROOT.glob("notebooks/*.ipynb")), ids=lambda path: path.stem)
-def test_a_notebook_imports_easyfirst_first_so_that_it_can_guard_the_rest(path):
-    assert code_cells(path)[1].source.startswith("from easyfirst")
+    assert [each.get("ename") for each in replies] == [None, "KeyboardInterrupt", None, None]
 
 
 def test_moving_a_dataclass_keeps_its_digest():

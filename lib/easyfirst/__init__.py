@@ -3,7 +3,7 @@
 from importlib import import_module
 from typing import TYPE_CHECKING, Any
 
-from easyfirst.errors import guard_imports, uninterrupted
+from easyfirst.errors import uninterrupted
 
 if TYPE_CHECKING:
     from easyfirst.stage import Stage
@@ -11,8 +11,6 @@ if TYPE_CHECKING:
 
 __all__ = ["Stage", "Study"]
 __version__ = "0.1.0"
-
-guard_imports()
 
 
 def __getattr__(name: str) -> Any:

@@ -1,6 +1,5 @@
 """Errors that a user can act on. The command prints them without a traceback."""
 
-import _thread
 import errno
 import signal
 import sys
@@ -10,7 +9,6 @@ from collections.abc import Iterable, Iterator, Sequence
 from contextlib import contextmanager
 from difflib import get_close_matches
 from pathlib import Path
-from types import FrameType
 
 PACKAGE = Path(__file__).parent
 PROBLEMS_SHOWN = 200
@@ -115,34 +113,3 @@ def uninterrupted() -> Iterator[None]:
         signal.signal(signal.SIGINT, usual)
         if held:
             signal.raise_signal(signal.SIGINT)
-
-
-def _is_importing_a_library(frame: FrameType | None) -> bool:
-    while frame:
-        parts = Path(frame.f_code.co_filename).parts
-        is_library = {"site-packages", "dist-packages", "easyfirst"} & set(parts)
-        caller = frame.f_back.f_code.co_filename if frame.f_back else ""
-        if is_library and frame.f_code.co_name == "<module>" and "importlib" in caller:
-            return True
-        frame = frame.f_back
-    return False
-
-
-def _stop_between_imports(number: int, frame: FrameType | None) -> None:
-    if not _is_importing_a_library(frame):
-        raise KeyboardInterrupt
-    threading.Timer(0.05, _thread.interrupt_main).start()
-
-
-def guard_imports() -> None:
-    """In a notebook, Stop waits for any import to end, whichever cell makes it."""
-
-    def guard(*_: object) -> None:
-        is_usual = signal.getsignal(signal.SIGINT) is signal.default_int_handler
-        if is_usual and threading.current_thread() is threading.main_thread():
-            signal.signal(signal.SIGINT, _stop_between_imports)
-
-    shell = sys.modules["IPython"].get_ipython() if "IPython" in sys.modules else None
-    if shell:
-        guard()
-        shell.events.register("pre_run_cell", guard)  # a kernel resets the handler for each cell

@@ -21,7 +21,7 @@ from easyfirst.evaluation.metrics import decide
 from easyfirst.files import csv_text, read_json
 from easyfirst.store.arrays import Arrays, load_weights
 from easyfirst.store.outputs import finish_publishing
-from easyfirst.training.devices import allow_tf32, choose_device
+from easyfirst.training.devices import choose_device
 from easyfirst.training.head_steps import layers_of, probabilities
 
 FOLDER, ENCODER = "model", "encoder"
@@ -55,14 +55,15 @@ def _network(config: dict[str, Any], weights: Arrays) -> Callable[[np.ndarray], 
     import torch
 
     from easyfirst.model import with_layers
+    from easyfirst.training.host import arithmetic
 
     device, arguments = _device(), with_layers(config["model_args"])
     model = timm.create_model(config["architecture"], **arguments).to(device).eval()
     model.load_state_dict({name: torch.from_numpy(value) for name, value in weights.items()})
     mean, sd = (torch.tensor(config["pretrained_cfg"][k]).view(-1, 1, 1) for k in ("mean", "std"))
-    allow_tf32(False)
 
     @torch.no_grad()
+    @arithmetic(torch.get_num_threads())
     def apply(squares: np.ndarray) -> np.ndarray:
         inputs = (torch.from_numpy(squares) / 255 - mean) / sd
         return model(inputs.to(device)).softmax(dim=1).cpu().numpy()

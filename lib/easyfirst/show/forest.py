@@ -7,6 +7,7 @@ from pathlib import Path
 from typing import NamedTuple
 
 import pandas as pd
+from matplotlib import rc_context
 from matplotlib.figure import Figure
 from matplotlib.transforms import blended_transform_factory
 
@@ -15,7 +16,7 @@ from easyfirst.analysis.wording import in_points, signed, with_limits
 from easyfirst.errors import capital
 from easyfirst.files import frame_csv, write
 from easyfirst.show.exports import as_latex, with_numbers
-from easyfirst.show.theme import COLOURS, GREY, canvas, level_colours
+from easyfirst.show.theme import COLOURS, GREY, THEME, canvas, level_colours
 
 
 class Line(NamedTuple):
@@ -25,6 +26,7 @@ class Line(NamedTuple):
     is_main: bool
 
 
+@rc_context(THEME)
 def forest(groups: dict[str, list[Line]], margin: float, simulated: bool = False) -> Figure:
     """Each group has a heading, and beneath it a line for each of its intervals."""
     headings = {title: textwrap.fill(capital(title), 56) for title in groups}
@@ -61,6 +63,7 @@ def forest(groups: dict[str, list[Line]], margin: float, simulated: bool = False
     return figure
 
 
+@rc_context(THEME)
 def as_bytes(figure: Figure, kind: str, source: str = "") -> bytes:
     """`source` goes into the file's metadata, to say which figures it was drawn from."""
     figure.savefig(content := io.BytesIO(), format=kind, dpi=150, metadata={"Title": source})

@@ -29,9 +29,13 @@ class Page:
     """Output that depends on training is marked `trained`, and nbval skips its numbers.
 
     Everything else is compared exactly, as are a trained table's row and column labels.
+    A page gives its notebook's figures one look, by setting matplotlib's style.
     """
 
     def __init__(self, study: Study) -> None:
+        from easyfirst.show.theme import use_theme  # seaborn is slow to import
+
+        use_theme()
         self._study, self._about = study, study.cohort.data.about
         self._mark = " (simulated data)" if study.cohort.data.simulated else ""
 

@@ -7,21 +7,19 @@ from collections.abc import Iterable
 from typing import Any
 
 import seaborn as sns
+from matplotlib import rcParams
 from matplotlib.figure import Figure
+from matplotlib.rcsetup import cycler
 
-sns.set_theme(
-    context="paper",
-    style="whitegrid",
-    palette="colorblind",
-    font_scale=1.1,
-    # A class may be called `$5`, and journals ask for fonts that can be edited.
-    rc={
-        "text.parse_math": False,
-        "pdf.fonttype": 42,
-        "grid.color": "0.92",
-        "legend.frameon": False,
-    },
-)
+THEME: Any = {
+    **sns.axes_style("whitegrid"),
+    **sns.plotting_context("paper", font_scale=1.1),
+    "axes.prop_cycle": cycler(color=sns.color_palette("colorblind")),
+    "grid.color": "0.92",
+    "legend.frameon": False,
+    "text.parse_math": False,  # a class may be called `$5`
+    "pdf.fonttype": 42,  # journals ask for fonts that can be edited
+}
 warnings.filterwarnings("ignore", "Glyph .* missing from font|No artists with labels")
 
 UNNAMED = r"_(child|container|line)\d+|_nolegend_"
@@ -30,6 +28,10 @@ GREY = (0.35, 0.35, 0.35)
 _SHADES = sns.color_palette("colorblind")
 COLOURS = [_SHADES[at] for at in (1, 9, 2, 4, 3, 0)]
 SPARES = [_SHADES[at] for at in (5, 6)]  # too like the others to use before those run out
+
+
+def use_theme() -> None:
+    rcParams.update(THEME)
 
 
 def palette(names: Iterable[str], first_is_baseline: bool = False) -> dict[str, Any]:

@@ -111,10 +111,3 @@ def bfloat16_warning(device: torch.device) -> str:
     if bfloat16_cost() > 1:
         return SLOW_BFLOAT16.format("this CPU's bfloat16 instructions are slow")
     return ""
-
-
-def allow_tf32(allowed: bool) -> None:
-    """cuDNN rounds float32 to ten bits unless it is told not to."""
-    import torch
-
-    torch.backends.cudnn.allow_tf32 = allowed

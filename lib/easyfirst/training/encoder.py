@@ -20,7 +20,8 @@ from easyfirst.model import blueprint, build, with_layers
 from easyfirst.settings import Model
 from easyfirst.store.arrays import load_weights, save_arrays
 from easyfirst.store.pretrained import explained, refuse_unloaded, weights_hash
-from easyfirst.training.devices import allow_tf32, usable_cores
+from easyfirst.training.devices import usable_cores
+from easyfirst.training.host import arithmetic, own_generator, seed
 
 BATCH = {"cpu": 8, "cuda": 64, "mps": 32}
 
@@ -81,8 +82,8 @@ class Encoder(nn.Module):
     @classmethod
     def make(cls, network: Model) -> "Encoder":
         library = "transformers" if network.name.startswith("transformers:") else "timm"
-        with torch.random.fork_rng(devices=[]):
-            torch.manual_seed(0)  # for weights that are not pretrained
+        with own_generator():
+            seed(0)  # for weights that are not pretrained
             if library == "transformers":
                 body, config, own = _from_transformers(network)
             else:
@@ -92,7 +93,7 @@ class Encoder(nn.Module):
         facts = {"library": library, "pooling": network.pooling} | own
         facts |= {"version": version(library), "weights": weights_hash(network, body)}
         encoder = cls(body, config | {"easyfirst": facts})
-        with explained(network), torch.no_grad():
+        with explained(network), torch.no_grad(), own_generator():
             blank = torch.zeros(1, 3, network.size, network.size)
             asks_for_a_pooler = library == "transformers" and facts["pooling"] == "own"
             if asks_for_a_pooler and encoder._outputs(blank).get("pooler_output") is None:
@@ -106,6 +107,7 @@ class Encoder(nn.Module):
         write(folder / "config.json", json.dumps(self.config, indent=2) + "\n")
 
     @classmethod
+    @own_generator()
     def load(cls, folder: Path) -> "Encoder | None":
         config = read_json(folder / "config.json")
         state = load_weights(folder / "model.safetensors")
@@ -167,9 +169,6 @@ class Encoder(nn.Module):
         """Those rows' features, a batch at a time, in float32: some encoders overflow float16."""
         self.to(device)
         size = BATCH[device.type]
-        allow_tf32(False)
-        # A thread a batch, and all batches of one size, so that no sum depends on the company.
-        torch.set_num_threads(1)
 
         @torch.no_grad()
         def batch(start: int) -> np.ndarray:
@@ -178,7 +177,8 @@ class Encoder(nn.Module):
             return self(squares)[: len(own)].cpu().numpy()
 
         threads = usable_cores() if device.type == "cpu" else 1
-        with ThreadPoolExecutor(threads) as pool:
+        # A thread a batch, and all batches of one size, so that no sum depends on the company.
+        with arithmetic(threads=1), ThreadPoolExecutor(threads) as pool:
             for first in range(0, len(rows), 4 * threads * size):
                 yield from pool.map(
                     batch, range(first, min(len(rows), first + 4 * threads * size), size)

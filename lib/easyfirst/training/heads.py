@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Iterator, Sequence
-from contextlib import contextmanager
+from contextlib import ExitStack, contextmanager
 from itertools import pairwise
 from pathlib import Path
 from typing import TYPE_CHECKING
@@ -88,17 +88,17 @@ class HeadTrainer:
         self._flat = np.stack([self._first_weights(request) for request in requests])
         self._steps, first = Steps(self._flat, self._shapes, self.training), requests[0]
         self._hooks: Hooks | None = None
-        if first.stage.loss:
-            with uninterrupted():
-                import torch
+        with ExitStack() as borrowed:
+            if first.stage.loss:
+                with uninterrupted():
+                    from easyfirst.training import hooks, host
 
-                from easyfirst.training import hooks
-
-            torch.set_num_threads(self._threads)
-            torch.manual_seed(int(first.rng(FOR_NOISE, self.cohort).integers(2**62)))
-            self._hooks = hooks.Hooks(first.stage)
-        with threadpool_limits(self._threads), np.errstate(all="ignore"):
-            yield
+                borrowed.enter_context(host.arithmetic(self._threads))
+                borrowed.enter_context(host.own_generator())
+                host.seed(int(first.rng(FOR_NOISE, self.cohort).integers(2**62)))
+                self._hooks = hooks.Hooks(first.stage)
+            with threadpool_limits(self._threads), np.errstate(all="ignore"):
+                yield
 
     def epoch(
         self, rows: np.ndarray, targets: np.ndarray, rate: float, advance: Advance
@@ -131,8 +131,11 @@ class HeadTrainer:
         with uninterrupted():
             import torch
 
-        for part in np.split(rows, range(ROWS_AT_ONCE, len(rows), ROWS_AT_ONCE)):
-            yield part, torch.from_numpy(self._data.inputs[part])[:, None, None]
+            from easyfirst.training.host import arithmetic
+
+        with arithmetic(self._threads):
+            for part in np.split(rows, range(ROWS_AT_ONCE, len(rows), ROWS_AT_ONCE)):
+                yield part, torch.from_numpy(self._data.inputs[part])[:, None, None]
 
     def predict(self, rows: np.ndarray, model: torch.nn.Module | Path) -> np.ndarray:
         if isinstance(model, Path):

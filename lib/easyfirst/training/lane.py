@@ -13,6 +13,7 @@ from easyfirst.model import build
 from easyfirst.settings import Model
 from easyfirst.training.augment import draw
 from easyfirst.training.hooks import NOISE, Hooks
+from easyfirst.training.host import seed
 from easyfirst.training.loop import FOR_MODEL, FOR_NOISE, Request
 from easyfirst.training.step import Step
 
@@ -32,7 +33,7 @@ class Lane:
         stage, parent = request.stage, request.parent
         self._rng = request.rng(FOR_MODEL, cohort)
         self._noise = request.rng(FOR_NOISE, cohort) if stage.augment else None
-        torch.manual_seed(int(self._rng.integers(2**62)))
+        seed(int(self._rng.integers(2**62)), self.step.device)
         if parent:
             weights = load_file(parent)
         else:

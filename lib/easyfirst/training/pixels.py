@@ -4,6 +4,7 @@ import copy
 import json
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
+from functools import partial
 from pathlib import Path
 
 import numpy as np
@@ -21,7 +22,8 @@ from easyfirst.store.arrays import Arrays
 from easyfirst.store.pretrained import weights_hash
 from easyfirst.training.augment import COLUMNS
 from easyfirst.training.cpu import tune_for_cpu
-from easyfirst.training.devices import allow_tf32, bfloat16_warning, choose_device, device_name
+from easyfirst.training.devices import bfloat16_warning, choose_device, device_name
+from easyfirst.training.host import arithmetic, flushing_denormals, own_generator
 from easyfirst.training.lane import Lane
 from easyfirst.training.loop import Advance, Request
 from easyfirst.training.step import Step
@@ -40,13 +42,13 @@ class Trainer:
         if self.training.precision == "bfloat16" and (slow := bfloat16_warning(self.device)):
             notice(slow)
         on_gpu = self.device.type == "cuda"
-        # Sums depend on how threads divide them, so the count is a setting, not what is free.
-        torch.set_num_threads(settings.hardware.threads)
-        # A stage that is trained again, for its weights or its history, must give the same model.
-        torch.backends.cudnn.benchmark, torch.backends.cudnn.deterministic = False, True
+        self.arithmetic = partial(
+            arithmetic, settings.hardware.threads, self.training.precision != "full"
+        )
         self._normalisation = cohort.normalisation(network)
         shape = (cohort.channels_for(network), len(cohort.classes))
-        model, (architecture, arguments) = build(network, *shape), blueprint(network, *shape)
+        with self.arithmetic(), own_generator():
+            model, (architecture, arguments) = build(network, *shape), blueprint(network, *shape)
         self.facts = {
             "device": device_name(self.device),
             "torch": str(torch.__version__),
@@ -82,12 +84,12 @@ class Trainer:
         return Lane(Step(model, mean, sd, self.training, self._graphs))
 
     def _capture(self, lane: Lane) -> bool:
-        allow_tf32(self.training.precision != "full")
         size = self.training.batch_size
         pixels = next(self._pixels(np.zeros(size, int), [slice(size)]))
         draws = torch.ones(size, COLUMNS, device=self.device)
         targets = torch.ones(size, len(self.cohort.classes), device=self.device)
-        return lane.step.capture(pixels, draws, targets)
+        with self.arithmetic(), own_generator(self.device):
+            return lane.step.capture(pixels, draws, targets)
 
     def make_room(self, wanted: int) -> int:
         """Lanes overlap only if their steps are captured, and each takes memory on the card."""
@@ -123,11 +125,11 @@ class Trainer:
 
     def inputs(self, rows: np.ndarray) -> Iterator[tuple[np.ndarray, Tensor]]:
         """These rows of the cohort in batches, each with its images as the model takes them."""
-        allow_tf32(self.training.precision != "full")
         size = max(8, PREDICTION_PIXELS[self.device.type] // self.network.size**2)
         parts = [slice(start, start + size) for start in range(0, len(rows), size)]
-        for part, pixels in zip(parts, self._pixels(rows, parts), strict=True):
-            yield rows[part], self.step.normalise(pixels / 255)
+        with self.arithmetic():  # it holds for whatever the caller does with each batch
+            for part, pixels in zip(parts, self._pixels(rows, parts), strict=True):
+                yield rows[part], self.step.normalise(pixels / 255)
 
     @torch.no_grad()
     def predict(self, rows: np.ndarray, model: nn.Module | Path) -> np.ndarray:
@@ -159,15 +161,11 @@ class Trainer:
         self.make_room(len(requests))
         self._wait_for_the_card()
         self._busy = self._lanes[: len(requests)]
-        for lane, request in zip(self._busy, requests, strict=True):
-            lane.start(request, self.cohort, self.network)
-        allow_tf32(self.training.precision != "full")
-        # Weight decay shrinks unused weights into denormal numbers, which stall a CPU.
-        torch.set_flush_denormal(True)
-        try:
-            yield
-        finally:
-            torch.set_flush_denormal(False)
+        with self.arithmetic(), own_generator(self.device):
+            for lane, request in zip(self._busy, requests, strict=True):
+                lane.start(request, self.cohort, self.network)
+            with flushing_denormals():
+                yield
 
     def _batches(
         self, lane: Lane, rows: np.ndarray, targets: np.ndarray, parts: list[slice]
