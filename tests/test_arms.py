@@ -13,13 +13,13 @@ from easyfirst import Stage, Study
 from easyfirst.analysis import methods, verdict
 from easyfirst.errors import UserError
 from easyfirst.evaluation.results import Results
+from easyfirst.handover.export import export_model
 from easyfirst.scheduling import by_ease, nested_random, ranks
 from easyfirst.scoring import vog
 from easyfirst.settings.studyfile import load_settings, settings_text
 from easyfirst.store.arms import Ledger, Run, outdated
 from easyfirst.store.cohorts import CohortRecords
 from easyfirst.store.stages import Store
-from easyfirst.sweep.export import export_model
 from easyfirst.training import loop
 from tiny import reopen, trained
 

@@ -4,7 +4,7 @@ import pytest
 
 from easyfirst import Stage, Study
 from easyfirst.analysis import verdict
-from easyfirst.sweep.opening import opening
+from easyfirst.report.opening import opening
 from easyfirst.sweep.printout import summaries
 from tiny import easyfirst, make_notebook, make_study_file, plant, simulate
 

@@ -10,11 +10,11 @@ from easyfirst import Stage, Study
 from easyfirst.analysis import hard_cases, methods, verdict
 from easyfirst.cli import main
 from easyfirst.files import replacing
-from easyfirst.predict import predict
+from easyfirst.handover.export import export_model
+from easyfirst.handover.predict import predict
 from easyfirst.scheduling import by_ease, ranks
 from easyfirst.scoring import vog
 from easyfirst.show import Page, tables
-from easyfirst.sweep.export import export_model
 from tiny import easyfirst, make_notebook, make_study_file, released, reopen, simulate
 
 

@@ -19,10 +19,10 @@ from easyfirst import Stage, Study
 from easyfirst.analysis import records
 from easyfirst.data.tables.healthy import health
 from easyfirst.errors import UserError
+from easyfirst.handover.export import export_arm
 from easyfirst.model import build
 from easyfirst.settings import Model
 from easyfirst.settings.studyfile import load_settings, with_candidate
-from easyfirst.sweep.export import export_arm
 from tiny import ROOT, easyfirst, save_noise
 
 COUNT = 80

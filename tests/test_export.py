@@ -14,8 +14,8 @@ from PIL import Image
 
 from easyfirst import Stage
 from easyfirst.cli import main
-from easyfirst.predict import predict
-from easyfirst.sweep.export import export_model
+from easyfirst.handover.export import export_model
+from easyfirst.handover.predict import predict
 from tiny import make_study_file, reopen, save_noise, simulate
 
 

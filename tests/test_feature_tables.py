@@ -9,8 +9,8 @@ import pytest
 
 from easyfirst import Stage
 from easyfirst.errors import UserError
-from easyfirst.predict import predict
-from easyfirst.sweep.export import export_model
+from easyfirst.handover.export import export_model
+from easyfirst.handover.predict import predict
 from tiny import make_study_file, reopen, simulate
 
 

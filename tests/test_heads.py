@@ -14,12 +14,12 @@ from safetensors.torch import load_file, save_file
 
 from easyfirst import Stage, Study
 from easyfirst.errors import DoesNotApplyError, ModelError, UserError
-from easyfirst.predict import predict
+from easyfirst.handover.export import export_model
+from easyfirst.handover.predict import predict
 from easyfirst.scoring import vog
 from easyfirst.settings import Model, Training
 from easyfirst.settings.studyfile import load_settings
 from easyfirst.stage import batches
-from easyfirst.sweep.export import export_model
 from easyfirst.training.encoder import Encoder
 from easyfirst.training.features import features_of
 from easyfirst.training.head_steps import Steps

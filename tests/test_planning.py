@@ -12,8 +12,8 @@ from easyfirst import Stage, Study
 from easyfirst.analysis import verdict, wording
 from easyfirst.analysis.comparisons import INCONCLUSIVE, Row, combine, read
 from easyfirst.analysis.planning import Forecast, grid, what_would_settle
+from easyfirst.report.opening import opening
 from easyfirst.statistics import Evidence, compare, interval
-from easyfirst.sweep.opening import opening
 from intervals import trial
 from tiny import ROOT, easyfirst, make_study_file, plant, simulate
 

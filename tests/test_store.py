@@ -8,9 +8,9 @@ import torch
 
 from easyfirst import Stage, Study, scoring
 from easyfirst.files import PACKAGE, digest
+from easyfirst.handover.export import export_model
 from easyfirst.settings import Settings
 from easyfirst.store.keys import SHIPPED_SCORING
-from easyfirst.sweep.export import export_model
 from easyfirst.training.step import Step
 from tiny import released, reopen, trained, zero_data
 

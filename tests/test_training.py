@@ -15,9 +15,9 @@ from easyfirst import Stage, Study
 from easyfirst import model as models
 from easyfirst.analysis.readers import model_kappas
 from easyfirst.errors import ModelError, UserError
+from easyfirst.handover.export import export_model
 from easyfirst.settings import Model
 from easyfirst.store import keys
-from easyfirst.sweep.export import export_model
 from easyfirst.training.cpu import tune_for_cpu
 from easyfirst.training.lane import SETTLING_STEPS
 from easyfirst.training.queue import Queue

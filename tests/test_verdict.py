@@ -14,12 +14,12 @@ from easyfirst.analysis.balanced import balanced_test
 from easyfirst.analysis.comparisons import Row, combine
 from easyfirst.analysis.gradcam import changed_cases
 from easyfirst.cli import main
+from easyfirst.handover.export import export_model
 from easyfirst.show import Page, tables
 from easyfirst.show.exports import with_numbers
 from easyfirst.statistics import Comparison
 from easyfirst.store.stages import Record
 from easyfirst.sweep.checking import idle_keys
-from easyfirst.sweep.export import export_model
 from tiny import make_study_file, plant, reopen, simulate
 
 

@@ -99,7 +99,7 @@ def pool(arguments: argparse.Namespace) -> None:
 
 
 def export(arguments: argparse.Namespace) -> None:
-    from easyfirst.sweep.export import export_arm
+    from easyfirst.handover.export import export_arm
 
     print(export_arm(arguments.folder, arguments.arm, arguments.out, arguments.fold))
 
@@ -151,7 +151,7 @@ def init(arguments: argparse.Namespace) -> None:
 
 
 def predict(arguments: argparse.Namespace) -> None:
-    from easyfirst.predict import predict
+    from easyfirst.handover.predict import predict
 
     predictions = predict(arguments.out, arguments.images, arguments.any_size)
     print(*predictions.notes, file=sys.stderr)

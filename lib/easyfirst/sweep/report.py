@@ -17,12 +17,12 @@ from easyfirst.analysis import methods
 from easyfirst.analysis.needs import NOT_APPLICABLE
 from easyfirst.analysis.verdict import ANSWERS
 from easyfirst.errors import in_a_sentence
-from easyfirst.files import write
+from easyfirst.report.folder import write_page
+from easyfirst.report.opening import opening, paragraphs
 from easyfirst.show.html import as_html
 from easyfirst.show.page import ASIDE, LEFT_OUT
 from easyfirst.study import Study
 from easyfirst.sweep.kernel import tags
-from easyfirst.sweep.opening import opening, paragraphs
 
 UP = '<a class="up" href="#contents">Contents</a>'
 _markdown = mistune.create_markdown(escape=False, plugins=["table", "math"])
@@ -134,7 +134,7 @@ def _concludes(study: Study, notebook: Any) -> bool:
 
 def write_report(study: Study, paths: list[Path], failures: list[str]) -> list[str]:
     """And methods.md, which it ends with. Returns what notebooks said on its first page."""
-    name, left_out = study.settings.name, dict[str, list[str]]()
+    left_out = dict[str, list[str]]()
     notebooks = {path.stem: nbformat.read(path, 4) for path in paths}
     chapters = {stem: _chapter(notebook, stem, left_out) for stem, notebook in notebooks.items()}
     chapters = {stem: chapter for stem, chapter in chapters.items() if chapter[1]}
@@ -155,18 +155,9 @@ def write_report(study: Study, paths: list[Path], failures: list[str]) -> list[s
     others = [each for each in notebooks.values() if not _concludes(study, each)]
     cells = (cell for each in others for cell in each.cells if "opening" in tags(cell))
     raised = "".join(_output(each) for cell in cells for each in cell.get("outputs", []))
-    first_page = opening(study, raised)
-    style = Path(__file__).with_name("report.css").read_text("utf-8")
-    write(
-        study.outputs / "report.html",
-        f"""<!DOCTYPE html>
-<html lang="en"><head><meta charset="utf-8"><title>{escape(name)}: easyfirst report</title>
-<meta name="viewport" content="width=device-width, initial-scale=1">
-<style>{HtmlFormatter().get_style_defs(".highlight")}{style}</style></head>
-<body><main><header><h1>{escape(name)}</h1>{alert}{first_page}</header>
-<nav id="contents"><h2>Contents</h2><ol>{contents}</ol>{_what_is_left_out(left_out)}
+    rest = f"""<nav id="contents"><h2>Contents</h2><ol>{contents}</ol>{_what_is_left_out(left_out)}
 <label><input type="checkbox" id="code"> Show the code</label></nav>
-{sections}</main></body></html>
-""",
-    )
+{sections}"""
+    code_style = HtmlFormatter().get_style_defs(".highlight")
+    write_page(study, alert + opening(study, raised), rest, code_style)
     return [unescape(re.sub("<.*?>", "", each)) for each in re.findall("<p>(.*?)</p>", raised)]

@@ -8,23 +8,21 @@ from dataclasses import replace
 from functools import partial
 from pathlib import Path
 
-import pandas as pd
-
 from easyfirst.analysis import picks, records, verdict
-from easyfirst.analysis.provenance import provenance
 from easyfirst.analysis.questions import asked, rivals_of, untrained
 from easyfirst.data.tables.sheet import table_files
 from easyfirst.errors import UserError, listing
 from easyfirst.evaluation.results import FAILURES
-from easyfirst.files import csv_text, frame_csv, read_json, write
+from easyfirst.files import csv_text, read_json, write
+from easyfirst.handover.export import export_model
 from easyfirst.progress import Progress
+from easyfirst.report.folder import write_record
 from easyfirst.settings.studyfile import settings_text
 from easyfirst.store.arms import Ledger
 from easyfirst.store.keys import is_tuned_on
 from easyfirst.store.origin import Origin
 from easyfirst.store.outputs import finish_publishing, publish
 from easyfirst.study import Study
-from easyfirst.sweep.export import export_model
 from easyfirst.sweep.kernel import NotebookError
 from easyfirst.sweep.meter import Meter
 from easyfirst.sweep.notebook import SweptNotebook
@@ -35,19 +33,6 @@ from easyfirst.sweep.receipt import Receipt
 from easyfirst.sweep.report import write_report
 from easyfirst.sweep.workers import worker_environments
 from easyfirst.sweep.workspace import Workspace
-
-
-def _split_table(study: Study) -> pd.DataFrame:
-    """Under folds, `level` and `split` are the first fold's."""
-    table = study.cohorts[0].table.assign(row=study.cohort.table.index)
-    if study.settings.folds > 1:
-        marks = [
-            (each.table.split == "validation").map({True: f"{each.fold} ", False: ""})
-            for each in study.cohorts
-        ]
-        table["validates_in"] = pd.concat(marks, axis=1).sum(axis=1).str.strip()
-    names = ["image", "label", "level", "group", "split", "row", "site", "fold", "validates_in"]
-    return table[[name for name in names if name in table]]
 
 
 class Sweep:
@@ -162,10 +147,8 @@ class Sweep:
         study.work_for(replace(notebooks[0].job, kind="whole", outputs=staged))
         study.results.write(staged)
         self._origin.save(staged)
-        facts = provenance(study) | {"contents": self._origin.contents}
-        write(staged / "provenance.json", json.dumps(facts, indent=2) + "\n")
         write(staged / "settings.yaml", settings_text(study.settings, study.out))
-        write(staged / "split.csv", frame_csv(_split_table(study)))
+        write_record(study, self._origin.contents)
         self._answer(study)
         tuned = study.settings.tuned
         if tuned and is_tuned_on(study.settings, study.cohorts):

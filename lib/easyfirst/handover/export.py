@@ -15,14 +15,14 @@ from easyfirst.data.cohort import Cohort
 from easyfirst.errors import NotTrainedError, UserError
 from easyfirst.evaluation.results import Choice, Results
 from easyfirst.files import read_json, write
-from easyfirst.predict import ENCODER, FOLDER
+from easyfirst.handover.model_card import model_card
+from easyfirst.handover.predict import ENCODER, FOLDER
 from easyfirst.settings import Model
 from easyfirst.settings.studyfile import load_settings
 from easyfirst.store.arms import Run
 from easyfirst.store.arrays import load_weights
 from easyfirst.store.keys import identify
 from easyfirst.study import Study
-from easyfirst.sweep.model_card import model_card
 from easyfirst.training.features import cached_encoder, encoder_folder
 
 DOUBTS = {

@@ -1,0 +1,48 @@
+"""The files that make a study's folder a finished one."""
+
+import json
+from html import escape
+from pathlib import Path
+
+import pandas as pd
+
+from easyfirst.analysis.provenance import provenance
+from easyfirst.files import frame_csv, write
+from easyfirst.study import Study
+
+
+def _split_table(study: Study) -> pd.DataFrame:
+    """Under folds, `level` and `split` are the first fold's."""
+    table = study.cohorts[0].table.assign(row=study.cohort.table.index)
+    if study.settings.folds > 1:
+        marks = [
+            (each.table.split == "validation").map({True: f"{each.fold} ", False: ""})
+            for each in study.cohorts
+        ]
+        table["validates_in"] = pd.concat(marks, axis=1).sum(axis=1).str.strip()
+    names = ["image", "label", "level", "group", "split", "row", "site", "fold", "validates_in"]
+    return table[[name for name in names if name in table]]
+
+
+def write_record(study: Study, contents: dict[str, str]) -> None:
+    """What it was run with, and on which images. `contents` are hashes of all that was read."""
+    facts = provenance(study) | {"contents": contents}
+    write(study.outputs / "provenance.json", json.dumps(facts, indent=2) + "\n")
+    write(study.outputs / "split.csv", frame_csv(_split_table(study)))
+
+
+def write_page(study: Study, first_page: str, rest: str, more_style: str = "") -> Path:
+    """report.html, which needs no network."""
+    name = escape(study.settings.name)
+    style = Path(__file__).with_name("report.css").read_text("utf-8")
+    write(
+        file := study.outputs / "report.html",
+        f"""<!DOCTYPE html>
+<html lang="en"><head><meta charset="utf-8"><title>{name}: easyfirst report</title>
+<meta name="viewport" content="width=device-width, initial-scale=1">
+<style>{more_style}{style}</style></head>
+<body><main><header><h1>{name}</h1>{first_page}</header>
+{rest}</main></body></html>
+""",
+    )
+    return file
