@@ -16,9 +16,9 @@ from easyfirst.analysis.comparisons import compare_scores
 from easyfirst.analysis.confidence import AFTER_PICKING
 from easyfirst.analysis.performance import METRICS, at_least_wilsons, figure_of
 from easyfirst.analysis.planning import Forecast
-from easyfirst.analysis.predictions import scores_of
 from easyfirst.analysis.recompute import open_folder, plans_in
 from easyfirst.evaluation.metrics import auc
+from easyfirst.evaluation.predictions import scores_of
 from easyfirst.statistics import compare, evidence_from, interval
 from intervals import trial
 

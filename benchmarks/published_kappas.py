@@ -10,7 +10,8 @@ from pathlib import Path
 import numpy as np
 
 from easyfirst import Study
-from easyfirst.analysis import fairness, predictions
+from easyfirst.analysis import fairness
+from easyfirst.evaluation import predictions
 from easyfirst.settings.studyfile import load_settings
 
 OUTPUTS = Path(__file__).parents[1] / "outputs"

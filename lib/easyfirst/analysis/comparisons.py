@@ -10,9 +10,9 @@ from typing import Any, NamedTuple
 import numpy as np
 import pandas as pd
 
-from easyfirst.analysis.predictions import Scores, gather, scores_of
 from easyfirst.data.splits import linked
 from easyfirst.errors import UserError, listing
+from easyfirst.evaluation.predictions import Scores, gather, scores_of
 from easyfirst.evaluation.results import Results
 from easyfirst.files import csv_text
 from easyfirst.statistics import Comparison, compare, compare_external

@@ -4,9 +4,10 @@ from pathlib import Path
 
 import pandas as pd
 
-from easyfirst.analysis import picks, predictions
+from easyfirst.analysis import picks
 from easyfirst.analysis.comparisons import SPLIT_OF, Planned, judge_pair, judge_plans, verdict_csv
 from easyfirst.errors import UserError, listing, notice
+from easyfirst.evaluation import predictions
 from easyfirst.settings import Settings
 from easyfirst.settings.studyfile import load_settings
 from easyfirst.store.outputs import finish_publishing

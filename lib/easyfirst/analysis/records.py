@@ -6,8 +6,9 @@ import io
 from collections.abc import Sequence
 from pathlib import Path
 
-from easyfirst.analysis import comparisons, performance, picks, predictions
+from easyfirst.analysis import comparisons, performance, picks
 from easyfirst.analysis.comparisons import Planned, Row
+from easyfirst.evaluation import predictions
 from easyfirst.files import csv_text, write
 from easyfirst.settings.studyfile import settings_text
 from easyfirst.study import Study

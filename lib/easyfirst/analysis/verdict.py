@@ -12,7 +12,7 @@ from typing import Any, Literal
 
 import pandas as pd
 
-from easyfirst.analysis import comparisons, performance, picks, predictions, records, wording
+from easyfirst.analysis import comparisons, performance, picks, records, wording
 from easyfirst.analysis.caveats import as_caveat, caveats
 from easyfirst.analysis.comparisons import (
     INCONCLUSIVE,
@@ -24,6 +24,7 @@ from easyfirst.analysis.questions import asked, compared_arms, completed, other_
 from easyfirst.analysis.wording import in_points
 from easyfirst.data.summary import no_curriculum
 from easyfirst.errors import capital, counted, in_a_sentence, listing, suggest
+from easyfirst.evaluation import predictions
 from easyfirst.evaluation.results import Results, arm_list
 from easyfirst.files import read_json, write
 from easyfirst.settings import Question

@@ -8,11 +8,11 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from easyfirst.analysis import predictions
 from easyfirst.analysis.comparisons import is_above_chance, is_at_chance
 from easyfirst.analysis.questions import compared_arms
 from easyfirst.data.cohort import Cohort
 from easyfirst.errors import NotTrainedError, UserError
+from easyfirst.evaluation import predictions
 from easyfirst.evaluation.results import Choice, Results
 from easyfirst.files import read_json, write
 from easyfirst.handover.model_card import model_card
