@@ -2,8 +2,9 @@
 
 from __future__ import annotations
 
+import copy
 import warnings
-from collections.abc import Callable, Iterable, Mapping, Sequence
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from dataclasses import asdict, replace
 from functools import cached_property, partial
 from pathlib import Path
@@ -12,8 +13,12 @@ from typing import TYPE_CHECKING, Any, Literal
 import numpy as np
 
 from easyfirst.data.cohort import Cohort
+from easyfirst.data.frames import FromFrame, read_frame
+from easyfirst.data.loading import load_cohorts
 from easyfirst.data.snapshot import load_snapshot
+from easyfirst.data.summary import in_short
 from easyfirst.errors import NotTrainedError, UserError, notice, suggest
+from easyfirst.evaluation.predictions import gather
 from easyfirst.evaluation.results import Results
 from easyfirst.files import BUNDLE
 from easyfirst.settings import Network, Settings, Training
@@ -37,8 +42,10 @@ from easyfirst.training.arm import Arm, Schedule, own_cohort, own_settings
 from easyfirst.training.roster import Roster
 
 if TYPE_CHECKING:
+    import pandas as pd
     import torch
 
+    from easyfirst.analysis.verdict import Answer
     from easyfirst.training.heads import HeadTrainer
     from easyfirst.training.pixels import Trainer
 
@@ -54,11 +61,14 @@ class Study:
 
     def __init__(
         self,
-        params: str | Path | Settings = "quick",
+        params: str | Path | Settings | FromFrame = "quick",
         out: str | Path | None = None,
         only_seeds: int | Iterable[int] | None = None,
         fold: int | None = None,
     ) -> None:
+        inputs = None
+        if isinstance(params, FromFrame):
+            params, inputs = params
         if isinstance(params, Settings):
             file, self.settings = Path.cwd() / params.name, params
         else:
@@ -73,11 +83,12 @@ class Study:
         self._given, self._has_said_why = self.settings, False
         self.refusal: UserError | None = None
         try:
-            self.cohorts = (
-                load_snapshot(job.snapshot, self.settings)
-                if job
-                else cohorts_for(self.settings, self.out)
-            )
+            if inputs:
+                self.cohorts = load_cohorts(self.settings, given=inputs)
+            elif job:
+                self.cohorts = load_snapshot(job.snapshot, self.settings)
+            else:
+                self.cohorts = cohorts_for(self.settings, self.out)
         except UserError as error:
             # What is refused today stops training, and never a stored folder from opening.
             if job or not (earlier := find_earlier(self.settings, self.out, None)):
@@ -88,7 +99,39 @@ class Study:
         self.settings = self.settings.for_images(self.cohorts[0].augment)
         self.fingerprint = arms_key(self.cohorts, self.settings)
         self.origin = Origin.of(self.settings, self.cohorts)
+        self._in_fold = {self.fold: self}  # `each_fold` adds the others, which share this
         self.work_for(job)
+
+    @classmethod
+    def from_frame(
+        cls,
+        table: pd.DataFrame,
+        images: Any = None,
+        features: Any = None,
+        out: str | Path | None = None,
+        **keys: Any,
+    ) -> Study:
+        """A study of data that is in memory. Row i of the frame is item i of the inputs.
+
+        images: a uint8 array, a list of paths or PIL images, a Dataset, a folder or a zip.
+        features: an array or a frame, with a row for each row of `table`.
+        keys: the study file's, those of `data` and of the top level alike; and `size`.
+        """
+        keys.setdefault("name", Path(out).expanduser().resolve().name if out else "study")
+        study = cls(read_frame(table, images, features, keys), out)
+        notice(in_short(study.cohort, study._given))
+        return study
+
+    def each_fold(self) -> Iterator[Study]:
+        """The study in each fold in turn. On one split, and in a sweep, that is itself."""
+        for fold in [self.fold] if self._job else range(1, self.settings.folds + 1):
+            if fold not in self._in_fold:
+                other = self._in_fold[fold] = copy.copy(self)
+                other.fold, other.cohort = fold, self.cohorts[fold - 1]
+                vars(other).pop("subtypes", None)
+                other.work_for(None)
+            yield self._in_fold[fold]
+            self._in_fold[fold]._roster.free_trainers()
 
     def __repr__(self) -> str:
         return f"Study({self.settings.name!r}, {self.cohort}, seeds {self.seeds})"
@@ -254,12 +297,36 @@ class Study:
         self._write_results()
 
     def _write_results(self) -> None:
-        self.results.refresh()
+        for study in (self, *self._in_fold.values()):
+            study.results.refresh()
         if not self._job and self.ledger.folder.exists():  # a sweep writes them at its end
             with self.store.lock("results"):
                 self.results.write(self._by_hand.folder(of_these_seeds=False))
                 if max(self.seeds) >= self.settings.seeds and self.outputs != self.out:
                     self.results.write(self.outputs, with_unplanned=True)
+
+    def compare(
+        self,
+        arm: str,
+        against: str | None = None,
+        controls: list[str] | Literal[False] | None = None,
+    ) -> Answer:
+        """Does `arm` help? It must beat `against` and every control, by default its own."""
+        from easyfirst.analysis.verdict import judge
+
+        if (answer := judge(self, arm, against, controls)).absent:
+            raise NotTrainedError(answer.parts["figures"])
+        return answer
+
+    def predictions(self) -> pd.DataFrame:
+        """Every judged model's predictions, as in predictions.csv.gz."""
+        return gather(self.results, self.results.arms, self.cohort.classes)
+
+    def report(self) -> Path:
+        """Asks the study's questions, and writes report.html with the files behind it."""
+        from easyfirst.report.folder import finish
+
+        return finish(self)
 
     def arm(self, name: str) -> Arm:
         """An arm as `train` was given it here, with its own cohort and settings."""

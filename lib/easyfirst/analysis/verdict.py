@@ -49,6 +49,19 @@ class Answer:
     plans: list[Planned] = field(default_factory=list)  # one for each row
     absent: list[str] = field(default_factory=list)  # the arms that it needs and that did not run
 
+    @property
+    def difference(self) -> float:
+        """The arm's test AUC minus its baseline's, from -1 to 1."""
+        return self.rows[0].comparison.difference
+
+    @property
+    def low(self) -> float:
+        return self.rows[0].comparison.low
+
+    @property
+    def high(self) -> float:
+        return self.rows[0].comparison.high
+
     def _shown(self) -> tuple[list[str], pd.DataFrame]:
         both = {"internal": self, "external": self.external} if self.external else {"": self}
         cells = [

@@ -30,7 +30,7 @@ DUMPED_TILE = r"/\d+_x(\d+)_y(\d+)$"  # TRIDENT saves a tile as SLIDE/000000_x0_
 class Features(NamedTuple):
     array: np.ndarray  # (images, features), float32, read-only
     hashes: list[str]
-    file: Path
+    file: Path | None
 
 
 @contextmanager
@@ -132,15 +132,6 @@ class Embeddings(Names):
         with _reading(path), h5py.File(path) as file:
             return _tiles(own, file)
 
-    def refuse_labels(self, used: Mapping[str, str]) -> None:
-        """`used` gives each column that the label table's keys read, and its key."""
-        for name, key in used.items():
-            if taken := matches(name, self.columns or []):
-                raise UserError(
-                    f"{self.root.name}: '{taken[0]}' is a column of the labels, which `data.{key}`"
-                    f" reads, so it cannot be a feature. {ONLY_FEATURES}."
-                )
-
     def _match(self, name: str) -> tuple[list[str], int, bool]:
         bare = without_extension(name.replace("\\", "/"))
         for spelling in dict.fromkeys([name, bare, re.sub(DUMPED_TILE, r"_\1_\2", bare)]):
@@ -203,6 +194,16 @@ class Embeddings(Names):
                 f" {'; '.join(told)}.{like}"
             )
         return [found[each[0]] for each in owners]
+
+
+def refuse_labels(columns: list[str] | None, used: Mapping[str, str], source: str) -> None:
+    """`used` gives each column that the label table's keys read, and its key."""
+    for name, key in used.items():
+        if taken := matches(name, columns or []):
+            raise UserError(
+                f"{source}: '{taken[0]}' is a column of the labels, which `data.{key}` reads, so it"
+                f" cannot be a feature. {ONLY_FEATURES}."
+            )
 
 
 def mapped(path: Path, rows: int) -> np.ndarray:

@@ -1,7 +1,7 @@
 """Builds the cohort from a study's files, finding every problem in one pass."""
 
 import re
-from dataclasses import replace
+from dataclasses import dataclass, replace
 from typing import Any
 
 import numpy as np
@@ -10,7 +10,7 @@ import pandas as pd
 from easyfirst.data import decisions
 from easyfirst.data.cohort import COLUMNS, Cohort, NoPixels, patients
 from easyfirst.data.corrections import TEST_PIXELS, corrections_to
-from easyfirst.data.embeddings import Embeddings, Features
+from easyfirst.data.embeddings import Embeddings, Features, refuse_labels
 from easyfirst.data.folds import make_folds
 from easyfirst.data.images.decode import Preparation
 from easyfirst.data.images.pixels import (
@@ -22,6 +22,7 @@ from easyfirst.data.images.pixels import (
     size_ranges,
 )
 from easyfirst.data.images.source import ImageSource
+from easyfirst.data.in_memory import Items
 from easyfirst.data.levels import assign_levels, extend_levels
 from easyfirst.data.matching import load_pixels
 from easyfirst.data.recipes import run_recipe
@@ -31,14 +32,25 @@ from easyfirst.data.tables.label_studio import SERVED
 from easyfirst.data.tables.labels import Labels, settle
 from easyfirst.data.tables.names import ANYTHING
 from easyfirst.data.tables.rows import TableRows
-from easyfirst.data.tables.sheet import table_files
+from easyfirst.data.tables.sheet import Sheet, table_files
 from easyfirst.data.tables.text import each, place, plain_form
 from easyfirst.errors import UserError, counted, listing, no_effect
 from easyfirst.settings import Data, Settings
-from easyfirst.settings.schema import SPLIT_AND_FOLDS
+from easyfirst.settings.schema import IN_MEMORY, SPLIT_AND_FOLDS
 
 
-def load_cohorts(settings: Settings, even: bool = True, as_stored: bool = False) -> list[Cohort]:
+@dataclass
+class Inputs:
+    """Those that are in memory. The rest are read from the files that the settings name."""
+
+    sheet: Sheet | None = None
+    images: Any = None
+    features: Any = None
+
+
+def load_cohorts(
+    settings: Settings, even: bool = True, as_stored: bool = False, given: Inputs | None = None
+) -> list[Cohort]:
     """One for each fold. They have the same rows, and differ in all that is learnt from data.
 
     Without `even`, rare subtypes may skew the split, as they did in format 1. `as_stored` reads
@@ -46,17 +58,21 @@ def load_cohorts(settings: Settings, even: bool = True, as_stored: bool = False)
     """
     data = run_recipe(settings.data) if settings.data.recipe else settings.data
     problems: list[str] = []
-    source, embeddings = _open_sources(data)
+    source, embeddings = _open_sources(data, given := given or Inputs())
     keeps_split = settings.folds == 1 or "split" not in settings.data.model_fields_set
     data = data if keeps_split else data.model_copy(update={"split": None})  # a recipe's
-    rows = TableRows(data, source or embeddings, problems, as_stored, keeps_split)
+    rows = TableRows(data, source or embeddings, problems, as_stored, keeps_split, given.sheet)
+    for items in (source, embeddings):
+        if isinstance(items, Items):
+            items.find(rows.rows)
     rows.decisions += decisions.no_group(rows)
     is_open = data.table is None and not as_stored
     if is_open and (unclear := other_readings(rows.sheet.cells, data, rows.data, settings.folds)):
         raise UserError(*unclear, *problems)  # all else would follow from the wrong reading
     data, labels = rows.data, settle(rows)
     if embeddings:
-        embeddings.refuse_labels(rows.used_columns)
+        name = "`features`" if given.features else embeddings.root.name
+        refuse_labels(embeddings.columns, rows.used_columns, name)
     if settings.folds > 1 and data.split:
         raise UserError(
             f"The recipe or the folders give a split, and {SPLIT_AND_FOLDS}. To make folds across"
@@ -184,17 +200,26 @@ def _conflicts(table: pd.DataFrame, twins: list[str]) -> list[list[str]]:
     return sorted(rows.groupby("twin").image.agg(sorted))
 
 
-def _open_sources(data: Data) -> tuple[Any, Any]:
+def _open_sources(data: Data, given: Inputs) -> tuple[Any, Any]:
+    if data.table == IN_MEMORY and given.sheet is None:
+        raise UserError(
+            "This study was made from a frame, and its data is in no file. Open it in Python, with"
+            " `Study.from_frame`. `easyfirst compare`, `plan` and `pool` read its folder."
+        )
     paths = [("images", data.images), ("features", data.features)]
     paths += [("join", join.table) for join in data.join]
     paths[:0] = [("table", path) for path in table_files(data)]
     absent = [
-        f"`data.{key}`: there is no {path}." for key, path in paths if path and not path.exists()
+        f"`data.{key}`: there is no {path}."
+        for key, path in paths
+        if path and path != IN_MEMORY and not path.exists()
     ]
     if absent:
         raise UserError(" ".join([*absent, data.obtain]).strip())
-    source, embeddings = ImageSource(data.images) if data.images else None, None
-    if data.features:
+    source, embeddings = given.images, given.features
+    if data.images and not source:
+        source = ImageSource(data.images)
+    if data.features and not embeddings:
         encoding = data.encoding if data.features in table_files(data) else "utf-8-sig"
         embeddings = Embeddings(data.features, data.image, data.feature_columns, encoding)
     return source, embeddings

@@ -6,9 +6,16 @@ from pathlib import Path
 
 import pandas as pd
 
+from easyfirst.analysis import methods, verdict
 from easyfirst.analysis.provenance import provenance
+from easyfirst.errors import NotTrainedError
 from easyfirst.files import frame_csv, write
+from easyfirst.report.opening import opening, paragraphs
+from easyfirst.show.html import table_html
+from easyfirst.show.tables import comparisons
 from easyfirst.study import Study
+
+OTHERS = "Comparisons that were not planned"
 
 
 def _split_table(study: Study) -> pd.DataFrame:
@@ -46,3 +53,14 @@ def write_page(study: Study, first_page: str, rest: str, more_style: str = "") -
 """,
     )
     return file
+
+
+def finish(study: Study) -> Path:
+    """For a study that was trained by hand. Returns the report's path."""
+    if not study.results.arms:
+        raise NotTrainedError("There is nothing to report. Call `study.train` first.")
+    _, others = verdict.conclude(study)
+    write_record(study, study.origin.contents)
+    rest = f"<h2>{OTHERS}</h2>{table_html(comparisons(others))}" if others else ""
+    rest += "<h2>Methods</h2>" + paragraphs(methods.save(study).split("\n\n"))
+    return write_page(study, opening(study), rest)

@@ -19,8 +19,13 @@ from pydantic import (
     model_validator,
 )
 
+IN_MEMORY = Path("(in memory)")  # stands for what `Study.from_frame` was given
+LEAST_SIZE = 8
+
 
 def _anchored(path: Path, start: Path | None) -> Path:
+    if path == IN_MEMORY:
+        return path
     return Path(os.path.normpath((start or Path.cwd()) / path.expanduser()))
 
 
@@ -303,7 +308,7 @@ class Network(Section):
 
 
 class Model(Network):
-    size: Annotated[int, Field(ge=8, le=2048)] = 224
+    size: Annotated[int, Field(ge=LEAST_SIZE, le=2048)] = 224
 
 
 class Training(Section):

@@ -14,6 +14,7 @@ from pydantic import ValidationError
 from easyfirst.errors import UserError, lines_for, suggest
 from easyfirst.files import BUNDLE, INSTALLED
 from easyfirst.settings.schema import (
+    IN_MEMORY,
     SOURCES,
     TEMPLATE_KEYS,
     Condition,
@@ -114,16 +115,23 @@ def load_settings(
         tree["options"] = _parse(file.read_bytes(), file.name, _OptionLoader)["options"] or {}
     for override in overrides:
         _override(tree, override)
-    settings = _validated(tree, file.parent, file.name)
-    tune = [_candidate(keys, file.parent) for keys in settings.tune]
+    return settings_from(tree, file.parent, file.name, find_notebooks)
+
+
+def settings_from(
+    tree: dict[str, Any], folder: Path, source: str, find_notebooks: bool = True
+) -> Settings:
+    """From a study file's keys. Paths start at `folder`, and messages name the `source`."""
+    settings = _validated(tree, folder, source)
+    tune = [_candidate(keys, folder) for keys in settings.tune]
     settings = settings.model_copy(update={"tune": tune})
     for keys in tune:
         with_candidate(settings, keys)
     if not find_notebooks:
         return settings
-    notebooks = [str(_find_notebook(name, file.parent)) for name in settings.notebooks]
+    notebooks = [str(_find_notebook(name, folder)) for name in settings.notebooks]
     if len({Path(path).stem for path in notebooks}) < len(notebooks):
-        raise UserError(f"{file.name}: two entries of `notebooks` have one name. Rename one.")
+        raise UserError(f"{source}: two entries of `notebooks` have one name. Rename one.")
     return settings.model_copy(update={"notebooks": notebooks})
 
 
@@ -246,6 +254,8 @@ def settings_text(settings: Settings, folder: Path) -> str:
             return {key: portable(item) for key, item in value.items()}
         if isinstance(value, list):
             return list(map(portable, value))
+        if value == IN_MEMORY:
+            return str(value)
         if isinstance(value, str) and value.startswith(SOURCES):
             source, _, place = value.partition(":")
             return f"{source}:./{portable(Path(place))}" if Path(place).is_absolute() else value

@@ -98,6 +98,10 @@ class Roster:
             self._trainers[key] = Trainer(arm.cohort, arm.settings)
         return self._trainers[key]
 
+    def free_trainers(self) -> None:
+        """Each holds a copy of the features, or memory on the card."""
+        self._trainers = {}
+
     def forget(self, name: str) -> None:
         self.queue.finish()
         self._on_change(name)

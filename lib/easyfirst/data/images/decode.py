@@ -50,6 +50,10 @@ def decode(content: bytes, own_windows: str = "none", as_shown: bool = True) -> 
             raise ValueError("it holds only padding, or values that are not finite")
     elif pixels.dtype != np.uint8 and not np.isfinite(pixels).all():
         raise ValueError("it holds values that are not finite")
+    return with_own_range(pixels, own_windows)
+
+
+def with_own_range(pixels: np.ndarray, own_windows: str) -> np.ndarray:
     if own_windows == "all" and pixels.dtype != np.uint8:
         low, high = np.nanmin(pixels), np.nanmax(pixels)
         pixels = windowed(pixels, low, high if high > low else low + 1)
@@ -97,6 +101,11 @@ def _picture(content: bytes) -> np.ndarray | None:
         return _upright(
             samples[..., : 3 if samples.shape[2] > 2 else 1], image.getexif().get(ORIENTATION, 1)
         )
+    return from_pillow(image)
+
+
+def from_pillow(image: Image.Image) -> np.ndarray:
+    """It turns the image itself upright."""
     ImageOps.exif_transpose(image, in_place=True)
     if image.mode in DEEP_MODES:
         return np.asarray(image, dtype=np.float32)

@@ -12,7 +12,7 @@ import numpy as np
 import pandas as pd
 from filelock import FileLock
 
-from easyfirst.data.images.decode import Preparation, decode, fit
+from easyfirst.data.images.decode import Preparation, fit
 from easyfirst.data.images.limits import WITH_CT, NotAnImageError
 from easyfirst.data.images.source import ImageSource
 from easyfirst.files import cache_folder, digest, read_json, replacing, write
@@ -75,7 +75,7 @@ def each_image(
 
     def attempt(file: str) -> T | Exception:
         try:
-            return use(decode(source.read(file), own_windows, as_shown))
+            return use(source.pixels(file, own_windows, as_shown))
         except NotAnImageError as error:
             return NotAnImageError(error.is_dicom)
         except Exception as error:  # decoders raise many types, and all mean "not this file"

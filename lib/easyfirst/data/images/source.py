@@ -6,6 +6,9 @@ import zipfile
 from pathlib import Path
 from typing import Any
 
+import numpy as np
+
+from easyfirst.data.images.decode import decode
 from easyfirst.data.tables.names import Names
 from easyfirst.errors import CONVERT, UserError
 from easyfirst.files import stamp
@@ -14,6 +17,16 @@ CONTAINERS = {".npz": "a file of NumPy arrays", ".npy": "a NumPy array"}
 CONTAINERS |= {".h5": "an HDF5 file", ".hdf5": "an HDF5 file", ".parquet": "a Parquet table"}
 MAX_FILE_BYTES = 1_000_000_000
 MAX_UNPACKED_BYTES = 500_000_000_000
+
+
+def _check_length(size: int) -> None:
+    if size > MAX_FILE_BYTES:
+        raise ValueError(f"it is over the limit of {MAX_FILE_BYTES // 10**6:,} MB a file")
+
+
+def read_bytes(path: Path) -> bytes:
+    _check_length(path.stat().st_size)
+    return path.read_bytes()
 
 
 class ImageSource(Names):
@@ -42,10 +55,13 @@ class ImageSource(Names):
         super().__init__(sorted(n for n in names if not re.search(r"(^|/)(\.|__MACOSX/)", n)))
 
     def read(self, file: str) -> bytes:
-        size = self._zip.getinfo(file).file_size if self._zip else (self.root / file).stat().st_size
-        if size > MAX_FILE_BYTES:
-            raise ValueError(f"it is over the limit of {MAX_FILE_BYTES // 10**6:,} MB a file")
-        return self._zip.read(file) if self._zip else (self.root / file).read_bytes()
+        if not self._zip:
+            return read_bytes(self.root / file)
+        _check_length(self._zip.getinfo(file).file_size)
+        return self._zip.read(file)
+
+    def pixels(self, file: str, own_windows: str, as_shown: bool) -> np.ndarray:
+        return decode(self.read(file), own_windows, as_shown)
 
     def stamps(self, files: list[str]) -> Any:
         """Changes whenever one of these files does."""

@@ -151,13 +151,14 @@ def _json(text: str, by_line: bool) -> pd.DataFrame:
         raise ValueError("it is not a list of records, one for each row") from None
 
 
-def as_text(frame: pd.DataFrame) -> Rows:
-    def text(value: Any) -> str:
-        if isinstance(value, list | dict):
-            return json.dumps(value, default=str)
-        if isinstance(value, float) and value.is_integer():
-            return str(int(value))  # a blank in a column of ids makes them all floats
-        return "" if pd.isna(value) else str(value)
+def cell_text(value: Any) -> str:
+    if isinstance(value, list | dict):
+        return json.dumps(value, default=str)
+    if isinstance(value, float) and value.is_integer():
+        return str(int(value))  # a blank in a column of ids makes them all floats
+    return "" if pd.isna(value) else str(value)
 
+
+def as_text(frame: pd.DataFrame) -> Rows:
     yield list(map(str, frame.columns))
-    yield from (list(map(text, row)) for row in frame.itertuples(index=False))
+    yield from (list(map(cell_text, row)) for row in frame.itertuples(index=False))

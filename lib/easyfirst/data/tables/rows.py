@@ -13,7 +13,7 @@ from easyfirst.data.tables import shapes
 from easyfirst.data.tables.columns import AddedColumns
 from easyfirst.data.tables.folders import from_folders, one_copy_each
 from easyfirst.data.tables.names import ANYTHING, Names
-from easyfirst.data.tables.sheet import FIELD, NoColumnError, columns_in, matches, read_sheet
+from easyfirst.data.tables.sheet import FIELD, NoColumnError, Sheet, columns_in, matches, read_sheet
 from easyfirst.data.tables.text import (
     CERTAIN_BLANKS,
     SPLITS,
@@ -67,9 +67,14 @@ class TableRows:
     """
 
     def __init__(
-        self, data: Data, source: Names, problems: list[str], as_stored: bool, keeps_split: bool
+        self,
+        data: Data,
+        source: Names,
+        problems: list[str],
+        as_stored: bool,
+        keeps_split: bool,
+        sheet: Sheet | None,
     ) -> None:
-        sheet = None
         source, ignored = source.without(data.ignore)
         copies = None
         if data.table is None:
@@ -95,7 +100,9 @@ class TableRows:
         self.unpartnered = added.unpartnered
         if absent := [n for n in [*needed, *votes] if not matches(n, list(self.sheet.cells))]:
             there = "There is" if data.table else "With no table there is"
-            raise UserError(f"{there} no '{absent[0]}', only {listing(list(self.sheet.cells))}.")
+            header = list(self.sheet.cells)
+            hint = suggest(absent[0], header)
+            raise UserError(f"{there} no '{absent[0]}', only {listing(header, 20)}.{hint}")
         self.title = listing(list(self.sheet.places.source.unique()), 3)
         self._refuse_unmatched(added)
         self.left_out = {"not being in `data.only`": self._keep_only()}
