@@ -47,7 +47,7 @@ def test_auc_equals_scikit_learns_with_ties(classes):
 def test_one_class_is_undefined_and_never_chosen():
     assert np.isnan(auc(np.zeros(9, int), epochs_with_auc(3))).all()
     assert (
-        spread([np.nan]) == "undefined"
+        spread([np.nan]).text == "undefined"
         and paper_epochs(np.zeros(9, int), epochs_with_auc(3, 4)) == []
     )
 

@@ -323,4 +323,4 @@ def test_the_figure_is_of_the_pooled_verdicts():
         in_points(Comparison(row.difference, row.low, row.high, 0, 0))
         for row in pooled().itertuples()
     ]
-    assert Image.open(ROOT / "docs" / "studies.png").text["Title"] == "; ".join(means)
+    assert Image.open(ROOT / "docs" / "studies.png").text["Title"] == "; ".join(map(str, means))

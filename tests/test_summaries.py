@@ -47,7 +47,7 @@ def test_auc_by_level(study):
         for level, name in enumerate(["very easy", "easy", "hard", "very hard"], 1):
             found = 100 * areas(test, chosen, (test.level == level).to_numpy())
             assert (
-                table.loc[("staged", stage), name]
+                table.loc[("staged", stage), name].text
                 == f"{found.mean():.1f} ± {found.std(ddof=1):.1f}"
             )
     chosen = [held_out(study, run[0]) for run in records(study, "base")]
@@ -101,7 +101,7 @@ def test_a_second_tasks_arms_get_the_papers_figures_and_new_arms_none():
         {"AUC": 0.5}, pd.MultiIndex.from_product([arms, [0]], names=["arm", "seed"])
     )
     table = tables.over_seeds(scores, {"plain": 0.1, "ours": 0.2})
-    assert table.iloc[:, -1].tolist() == ["0.1000", "0.2000", ""]
+    assert list(map(str, table.iloc[:, -1])) == ["0.1000", "0.2000", ""]
 
 
 def test_arms_in_one_figure_never_share_a_colour():

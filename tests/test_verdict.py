@@ -81,7 +81,7 @@ def test_two_questions_get_two_answers(file, monkeypatch, control, word, reason)
 def test_a_sentence_gives_both_facts(low, high, words):
     found = Comparison((low + high) / 2, low, high, 5, 50, 1e-5, 1e-5)
     assert words in wording.against_baseline(Row("ours", "base", found, ""), 0.01, blind=False)
-    assert "+0.0 to" not in wording.in_points(found)
+    assert "+0.0 to" not in wording.in_points(found).text
 
 
 @pytest.mark.parametrize(("low", "says_so"), [(-0.0103, True), (-0.0097, False)])
@@ -244,7 +244,7 @@ def test_the_same_models_have_one_interval_wherever_they_show(file, monkeypatch)
             assert verdict.contrast(opened, "curriculum", "vanilla", stage=stage) == row.comparison
         assert verdict.contrast(opened, "other_20", "vanilla") == others[1].comparison
     assert "98% interval" in answer.sentence
-    assert wording.in_points(others[0].comparison).endswith(") at 98.75%")
+    assert wording.in_points(others[0].comparison).text.endswith(") at 98.75%")
 
 
 def test_as_many_images_but_other_ones_widen_the_interval(file, monkeypatch):
@@ -281,10 +281,17 @@ def test_the_sentence_agrees_with_the_verdict(words):
 
 def test_a_very_wide_interval_is_called_so_and_keeps_its_numbers():
     found = Comparison(0.001, -0.735, 0.06, 2, 50, 1e-3, 1e-5, confidence=0.996)
-    assert "too wide to tell" in (cell := wording.in_points(found)) and "add seeds" in cell
+    assert (
+        "too wide to tell" in (cell := wording.in_points(found)).text and "add seeds" in cell.text
+    )
     said = wording.parts([Row("ours", "base", found, "inconclusive")], 0.01, blind=False)
     assert "too wide to tell" in said["figures"] and "More seeds" in said["cure"]
     assert with_numbers(pd.DataFrame({"gain": [cell]})).iloc[0].tolist() == [0.1, -73.5, 6, 99.6]
+
+
+def test_an_exported_tables_text_stays_text():
+    table = pd.DataFrame({"id": ["007", "7"], "images by stage": ["96", "24, 48, 96"]})
+    pd.testing.assert_frame_equal(with_numbers(table), table)
 
 
 @pytest.mark.parametrize(("skill", "warns"), [(2, True), (0.5, False)])

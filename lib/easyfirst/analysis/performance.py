@@ -7,6 +7,7 @@ from functools import partial
 import numpy as np
 import pandas as pd
 
+from easyfirst.analysis.estimates import Estimate
 from easyfirst.analysis.questions import compared_arms
 from easyfirst.evaluation.metrics import Threshold, decide, scored_classes, vote_errors
 from easyfirst.evaluation.results import Results
@@ -163,13 +164,13 @@ def save(study: Study) -> None:
     write(study.outputs / FILE, frame_csv(table(study, arms)))
 
 
-def in_percent(value: float, low: float, high: float, joint: str = "") -> str:
+def in_percent(value: float, low: float, high: float, joint: str = "") -> Estimate:
     """As in 87.1 (83.0 to 91.2)."""
-    if np.isnan(value):
-        return "undefined"
-    if np.isnan(low):
-        return f"{100 * value:.1f}"
-    return f"{100 * value:z.1f} ({joint}{100 * low:z.1f} to {100 * high:z.1f})"
+    middle, lower, upper = (Estimate.of(100 * each, 1) for each in (value, low, high))
+    if np.isnan(value) or np.isnan(low):
+        return middle
+    text = f"{middle} ({joint}{lower} to {upper})"
+    return Estimate(text, middle.value, low=lower.value, high=upper.value)
 
 
 def sentence(study: Study, arm: str) -> str:

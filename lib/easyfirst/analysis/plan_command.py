@@ -39,7 +39,7 @@ def _titles(folder: Path) -> wording.Titles:
 def _summary(row: Row, forecast: Forecast) -> dict[str, str]:
     return {
         "comparison": f"{row.arm} minus {row.against}",
-        "AUC points (95%)": wording.in_points(row.comparison),
+        "AUC points (95%)": wording.in_points(row.comparison).text,
         "patients' share": f"{forecast.patients_share:.0%}",
         "floor": f"±{points(forecast.floor)}",
     }

@@ -13,6 +13,7 @@ from easyfirst.analysis.comparisons import (
     outlasts,
     read,
 )
+from easyfirst.analysis.estimates import Estimate
 from easyfirst.analysis.planning import what_would_settle
 from easyfirst.errors import in_a_sentence
 from easyfirst.statistics import Comparison
@@ -32,9 +33,13 @@ def signed(value: float, digits: int = 1) -> str:
     return text[1:] if float(text) == 0 else text
 
 
+def _digits(limit: float) -> int:
+    """A second decimal, where the first would hide which side of zero a limit is on."""
+    return 2 if 0.00005 < abs(limit) < 0.0005 else 1
+
+
 def _limits(*ends: float) -> str:
-    """With a second decimal where the first would hide which side of zero a limit is on."""
-    return " to ".join(signed(end, 2 if 0.00005 < abs(end) < 0.0005 else 1) for end in ends)
+    return " to ".join(signed(end, _digits(end)) for end in ends)
 
 
 def with_limits(difference: float, low: float, high: float, confidence: float) -> str:
@@ -50,16 +55,18 @@ def is_too_wide(found: Comparison) -> bool:
     return found.reach > TOO_WIDE
 
 
-def in_points(comparison: Comparison) -> str:
+def in_points(found: Comparison) -> Estimate:
     """As a table gives it. An interval that is not at 95% says so."""
-    if math.isnan(comparison.difference):
-        return comparison.note
-    if comparison.note:
-        return f"{signed(comparison.difference)} ({comparison.note})"
-    text = with_limits(*comparison.limits, comparison.confidence)
-    if is_too_wide(comparison):
-        text += ", too wide to tell: add seeds or patients"
-    return text
+    value = round(100 * found.difference, 1)
+    if math.isnan(value):
+        return Estimate(found.note, note=found.note)
+    if found.note:
+        return Estimate(f"{signed(found.difference)} ({found.note})", value, note=found.note)
+    text = with_limits(*found.limits, found.confidence)
+    text += ", too wide to tell: add seeds or patients" if is_too_wide(found) else ""
+    low, high = (round(100 * end, _digits(end)) for end in (found.low, found.high))
+    confidence = None if math.isclose(found.confidence, 0.95) else round(100 * found.confidence, 2)
+    return Estimate(text, value, low=low, high=high, confidence=confidence)
 
 
 def in_words(found: Comparison) -> str:

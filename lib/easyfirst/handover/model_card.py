@@ -109,7 +109,7 @@ def _performance(study: Study, arm: str, is_average: bool) -> str:
     lines = ["| Images | AUC | Sensitivity | Specificity |", "|---|---|---|---|"]
     for split, own in table.groupby("split", sort=False):
         cells = [performance.in_percent(*each) for each in own[["value", "low", "high"]].to_numpy()]
-        lines.append(f"| {' | '.join([str(split).capitalize(), *cells])} |")
+        lines.append(f"| {' | '.join([str(split).capitalize(), *map(str, cells)])} |")
     whose = "all the seeds' models, of which this is one"
     if study.settings.folds > 1:
         whose = "the folds' own models, each on images that it never saw, over all the seeds"

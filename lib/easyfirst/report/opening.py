@@ -88,7 +88,9 @@ def _performance(study: Study, arms: list[str]) -> str:
     notes = [TERMS]
     if any(len(study.results.cohort(arm).classes) > 2 for arm in arms):
         notes.append(MEANS)
-    notes.append(INTERVALS if table.AUC.str.contains(" to ").any() else NO_INTERVALS)
+    notes.append(
+        INTERVALS if any(cell.low is not None for cell in table.AUC.dropna()) else NO_INTERVALS
+    )
     return f'<div class="fitted">{table_html(table)}</div><p><small>{" ".join(notes)}</small></p>'
 
 

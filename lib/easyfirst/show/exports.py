@@ -1,17 +1,15 @@
 """A table as files for a paper: CSV with numbers as numbers, and LaTeX that always compiles."""
 
-import re
 import unicodedata
+from dataclasses import asdict
 from typing import Any
 
 import pandas as pd
 
-NUMBER = r"[-+]?\d+(?:\.\d+)?"
-CELL = re.compile(
-    rf"(?P<value>{NUMBER})(?: ± (?P<SD>{NUMBER})"
-    rf"| \((?:(?P<low>{NUMBER}) to (?P<high>{NUMBER})|(?P<note>.*))\))?"
-    rf"(?: at (?P<confidence>{NUMBER})%)?(?:, too wide to tell.*)?"
-)
+from easyfirst.analysis.estimates import Estimate
+
+PARTS = {"value": "", "sd": "SD", "low": "low", "high": "high", "note": "note"}
+PARTS |= {"confidence": "confidence"}
 LATEX = {
     **{mark: f"\\{mark}" for mark in "&%$#_{}"},
     **{mark: f"{{{mark}}}" for mark in "[*"},  # at a row's start, they would join the \\ before it
@@ -30,22 +28,25 @@ FLOAT = r"""\ifcsname @captype\endcsname\def\easyfirstend{}\else
 ACCENTS = "\u0300\u0301\u0302\u0303\u0308\u030a\u0327"
 
 
+def _parts(cell: Any) -> dict[str, Any]:
+    if isinstance(cell, Estimate):
+        return asdict(cell)
+    return {"note": cell or None} if isinstance(cell, str) else {"value": cell}
+
+
 def with_numbers(frame: pd.DataFrame) -> pd.DataFrame:
-    """`93.0 ± 0.5` and `+4.4 (+1.0 to +7.8)` become a column for each of their numbers."""
+    """Estimates become a column for each of their numbers. Text stays text."""
     columns = []
     for name, cells in frame.items():
-        found = [CELL.fullmatch(cell) if isinstance(cell, str) else None for cell in cells]
-        if not any(found):
+        if not any(isinstance(cell, Estimate) for cell in cells):
             columns.append(cells)
             continue
-        rows = [
-            each.groupdict() if each else {"note": None if cell in ("", "undefined") else cell}
-            for each, cell in zip(found, cells, strict=True)
+        parts = pd.DataFrame(map(_parts, cells), cells.index, list(PARTS))
+        columns += [
+            own.rename(f"{name} {PARTS[str(part)]}" if part != "value" else name)
+            for part, own in parts.items()
+            if part == "value" or own.notna().any()
         ]
-        for part, own in pd.DataFrame(rows, cells.index, list(CELL.groupindex)).items():
-            if own.notna().any():
-                values = own if part == "note" else own.astype(float)
-                columns.append(values.rename(name if part == "value" else f"{name} {part}"))
     return pd.concat(columns, axis=1) if columns else frame
 
 

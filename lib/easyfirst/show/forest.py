@@ -81,7 +81,7 @@ def save_pooled(pooled: Sequence[Pooled], margin: float, folder: Path) -> None:
         parts |= {
             (title, name): [own.seeds, own.groups, in_points(own)] for name, own in row.each.items()
         }
-    figure, source = forest(groups, margin), "; ".join(in_points(row.mean) for row in pooled)
+    figure, source = forest(groups, margin), "; ".join(in_points(row.mean).text for row in pooled)
     for kind in ("png", "pdf"):
         write(folder / f"forest.{kind}", as_bytes(figure, kind, source))
     column = "AUC points (95% interval)"

@@ -8,6 +8,7 @@ import pandas as pd
 
 from easyfirst.analysis import classes, performance, readers, summaries
 from easyfirst.analysis.comparisons import Row
+from easyfirst.analysis.estimates import Estimate
 from easyfirst.analysis.questions import compared_arms
 from easyfirst.analysis.verdict import contrast
 from easyfirst.analysis.wording import in_points
@@ -29,17 +30,14 @@ PROTOCOLS = {
 }
 
 
-def spread(values: Iterable[float], scale: float = 100, digits: int = 1) -> str:
+def spread(values: Iterable[float], scale: float = 100, digits: int = 1) -> Estimate:
     """Mean ± SD."""
     known = pd.Series(values, dtype=float).dropna() * scale
-    if known.empty:
-        return "undefined"
-    return f"{known.mean():z.{digits}f}" + (
-        f" ± {known.std():.{digits}f}" if len(known) > 1 else ""
-    )
+    mean, sd = Estimate.of(known.mean(), digits), Estimate.of(known.std(), digits)
+    return Estimate(f"{mean} ± {sd}", mean.value, sd.value) if len(known) > 1 else mean
 
 
-def _by_level(cohort: CohortRecord, values: pd.DataFrame) -> dict[str, str]:
+def _by_level(cohort: CohortRecord, values: pd.DataFrame) -> dict[str, Estimate]:
     names = cohort.level_names if len(cohort.level_names) > 1 else {}
     strata = {**{name: str(level) for level, name in names.items()}, "overall": "all"}
     return {name: spread(values.value[values.stratum == key]) for name, key in strata.items()}
@@ -66,7 +64,7 @@ def auc_by_level(
             theirs = published.get(arm, [])
             comparable = len(theirs) == len(study.results.first(arm).keys)
             rows[arm, stage]["Wei et al., on MHIST"] = (
-                f"{theirs[stage - 1]:.1f}" if comparable and stage <= len(theirs) else ""
+                Estimate.of(theirs[stage - 1], 1) if comparable and stage <= len(theirs) else ""
             )
     table = pd.DataFrame.from_dict(rows, orient="index").rename_axis(["arm", "stage"])
     blank = " The paper's column is blank where it has no such figure." if published else ""
@@ -159,7 +157,7 @@ def kappas(curves: pd.DataFrame, published: Mapping[str, float]) -> pd.DataFrame
         for arm, own in readers.kappas_by_seed(curves).groupby("arm", sort=False)
     }
     for arm, value in published.items():
-        rows[arm]["Wei et al., best on MHIST"] = f"{value:.3f}"
+        rows[arm]["Wei et al., best on MHIST"] = Estimate.of(value, 3)
     return pd.DataFrame.from_dict(rows, orient="index").rename_axis("arm")
 
 
@@ -170,7 +168,7 @@ def over_seeds(scores: pd.DataFrame, published: Mapping[str, float]) -> pd.DataF
     first = table.index[0]
     ending = min((first.removeprefix(name) for name in published), key=len, default="")
     paper = {name + ending: value for name, value in published.items()} | dict(published)
-    theirs = [f"{paper[arm]:.4f}" if arm in paper else "" for arm in table.index]
+    theirs = [Estimate.of(paper[arm], 4) if arm in paper else "" for arm in table.index]
     table = table.assign(**{"Zhou et al.'s AUC, on elbows": theirs})
     table.attrs["note"] = "A blank cell is a method that the paper did not try."
     return table
@@ -208,7 +206,7 @@ def gain_split(study: Study, parts: Mapping[str, tuple[str, str]]) -> pd.DataFra
 
 def flattery(study: Study, arms: Sequence[str]) -> pd.DataFrame:
     """Each arm's AUC (%) with the stage and epochs picked on the test set, and without it."""
-    return (100 * summaries.flattery(study.results, arms)).map("{:z.1f}".format)
+    return (100 * summaries.flattery(study.results, arms)).map(Estimate.of, digits=1)
 
 
 def _with_the_cut(table: pd.DataFrame, study: Study, arm: str) -> pd.DataFrame:
@@ -270,7 +268,7 @@ def in_conditions(found: pd.DataFrame, titles: Mapping[str, str]) -> pd.DataFram
         [
             capital(each.condition),
             f"{titles[each.arm]} minus {titles[each.against]}",
-            f"{100 * each.auc:.1f}",
+            Estimate.of(100 * each.auc, 1),
             in_points(each.row.comparison),
             each.verdict,
         ]
