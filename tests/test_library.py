@@ -9,6 +9,7 @@ import numpy as np
 import pandas as pd
 import pytest
 import torch
+import torchvision
 from PIL import Image
 
 from easyfirst import Stage, Study
@@ -141,6 +142,8 @@ def with_nan(array):
         (lambda p: {"images": p / 255}, r"float64, from 0.* to 0\.\d+.*uint8, from 0 to 255"),
         (lambda p: {"images": p.astype(int)}, "int64"),
         (lambda p: {"images": [Image.fromarray(each / np.float32(9)) for each in p]}, "float32"),
+        (lambda p: {"images": p / 255, "window": [0, 255]}, "0 to 255.*from 0 to 0.9.*blank"),
+        (lambda p: {"images": p, "label": np.zeros(96)}, "names of the frame's columns"),
         (lambda p: {"images": p // 200}, "from 0 to 1.*from 0 to 255"),
         (lambda p: {"images": with_nan(p), "window": [0, 255]}, "item 3: 1 of its 256"),
         (lambda p: {"images": p.reshape(96, -1)}, r"shape is \(256,\)"),
@@ -175,6 +178,23 @@ def test_it_has_the_checks_of_a_study_file(table, pixels, features):
         Study.from_frame(table, features=table[["score"]] / 2, difficulty="score", **KEYS)
     with pytest.raises(UserError, match=r"same pixels|identical"):
         Study.from_frame(table, pixels[[*range(48)] * 2], split="split", **KEYS)
+
+
+def test_paths_in_another_order_than_their_names_are_refused(home, table):
+    for images in (sorted((home / "images").iterdir()), torchvision.datasets.ImageFolder(home)):
+        with pytest.raises(UserError, match="frame's order"):
+            Study.from_frame(table, images, **KEYS)
+    named = table.assign(path=[home / "images" / name for name in table.image])
+    study = Study.from_frame(named.rename(columns={"patient": 3}), "path", **KEYS | {"group": 3})
+    assert study.cohort.table.group.nunique() == 48
+
+
+def test_pool_knows_images_that_have_no_names(table, features):
+    keys = KEYS | {"split": "split", "questions": [{"arm": "easy"}]}
+    for out, start in {"a": 0, "b": 2}.items():
+        rows = table.drop(columns="image")[start:]
+        two_arms(Study.from_frame(rows, features=features[start:], out=out, **keys)).report()
+    assert "identical images" in easyfirst("pool", "a", "b", expect=1).stderr
 
 
 def test_a_window_says_how_to_read_other_numbers(table, pixels):

@@ -72,7 +72,7 @@ def pooled():
 
 
 def quoted(row):
-    text = in_points(Comparison(row.difference, row.low, row.high, 0, 0))
+    text = in_points(Comparison(row.difference, row.low, row.high, 0, 0)).text
     return re.sub(r"^[+-]0\.0 ", "0.0 ", text).replace("-", "−")
 
 

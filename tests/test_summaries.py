@@ -64,7 +64,7 @@ def test_flattery(study):
     honest = 100 * areas(test, study.results.test_probabilities("staged")).mean()
     expected = [f"{value:.1f}" for value in (paper, honest, paper - honest)]
     assert (
-        tables.flattery(study, ["staged"]).loc["staged"].tolist() == expected
+        tables.flattery(study, ["staged"]).loc["staged"].map(str).tolist() == expected
         and paper > honest + 0.2
     )
 

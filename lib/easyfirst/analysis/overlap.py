@@ -43,11 +43,16 @@ def why_shared(one: Images, other: Images) -> str:
     """What shows that they share images, with the way on; or nothing, if they share none."""
     side_by_side = "`easyfirst compare` sets two studies of the same images side by side."
     if one.named is not None and other.named is not None:
+        ours, theirs = (
+            set(rows[rows.is_tested].get("content", [])) for rows in (one.named, other.named)
+        )
+        if same := ours & theirs:
+            return f"both tested {counted(len(same), 'identical image')}. {side_by_side}"
         if shared := _shared_names(one.named, other.named):
             return (
                 f"both tested {counted(len(shared), 'image')} of the same name, such as"
                 f" '{shared[0]}', and their labels and groups do not tell them apart."
-                f" {side_by_side} If these are other images, give one study's files other names."
+                f" {side_by_side} If these are other images, give one study's images other names."
             )
     else:
         for splits in product(one.tested, other.tested):

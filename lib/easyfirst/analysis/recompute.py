@@ -19,7 +19,7 @@ def _file(folder: Path, name: str) -> Path:
     if not (folder / name).is_file():
         raise UserError(
             f"{folder} has no {name}. `easyfirst run` writes it when the study has notebook 09, and"
-            " trains nothing that is stored."
+            " trains nothing that is stored. So does `study.report()`."
         )
     return folder / name
 

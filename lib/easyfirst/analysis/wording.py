@@ -92,7 +92,7 @@ def what_would_narrow(comparison: Comparison, margin: float = 0.01) -> str:
     if not comparison.note:
         return what_would_settle(comparison, margin) or MORE
     if comparison.seeds == 0:
-        return "`easyfirst run` trains every seed in every fold."
+        return "`easyfirst run` trains every seed in every fold, as a loop over `each_fold()` does."
     if "seed" in comparison.note:
         return "More seeds are needed."
     return "More test patients are needed: add some, or test on all of them with `folds`."

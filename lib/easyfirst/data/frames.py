@@ -15,7 +15,7 @@ from easyfirst.data.tables.sheet import Sheet
 from easyfirst.data.tables.text import each, tidy
 from easyfirst.errors import UserError, listing, suggest
 from easyfirst.settings import Data, Settings
-from easyfirst.settings.schema import IN_MEMORY, LEAST_SIZE
+from easyfirst.settings.schema import IN_MEMORY, LEAST_SIZE, TEMPLATE_KEYS
 from easyfirst.settings.studyfile import settings_from
 
 ONLY_FOR_FILES = ("table", "sheet", "recipe", "source", "sample", "table_file_from")
@@ -58,13 +58,16 @@ def _as_study_file(keys: Mapping[str, Any]) -> dict[str, Any]:
     """The keys of `data` may be given beside those of the top level."""
     tree: dict[str, Any] = {"data": {}}
     for key, value in {**dict(keys.get("data") or {}), **keys}.items():
-        if isinstance(value, pd.Series | pd.DataFrame):
+        takes_one = key in TEMPLATE_KEYS
+        if isinstance(value, pd.Series | pd.DataFrame) or (
+            takes_one and np.ndim(value) and not isinstance(value, list)
+        ):
             raise UserError(f"`{key}` takes names of the frame's columns, and not their values.")
         if key in ONLY_FOR_FILES:
             raise UserError(f"`{key}` is for a table that is read from a file. Remove it.")
         value = value.tolist() if isinstance(value, pd.Index | np.ndarray | np.generic) else value
         if key in Data.model_fields:
-            tree["data"][key] = value
+            tree["data"][key] = str(value) if takes_one and isinstance(value, int) else value
         elif key not in Settings.model_fields:
             hint = suggest(key, [*Data.model_fields, *Settings.model_fields, "size"])
             raise UserError(f"Study.from_frame has no key '{key}'.{hint}")
@@ -73,24 +76,25 @@ def _as_study_file(keys: Mapping[str, Any]) -> dict[str, Any]:
     return tree
 
 
-def _name_the_images(
-    sheet: Sheet, table: pd.DataFrame, inputs: Inputs, data: dict[str, Any]
-) -> str:
+def _name_the_images(sheet: Sheet, inputs: Inputs, data: dict[str, Any]) -> str:
     """The frame's own column of names, or else a new one of paths or positions."""
-    if "image" in sheet.cells and table["image"].dtype.kind != "f":
+    if "image" in sheet.cells:
         return "image"
     paths = inputs.images.paths if isinstance(inputs.images, ImageItems) else None
     are_files = any(data.get(key, IN_MEMORY) is not IN_MEMORY for key in ("images", "features"))
     if are_files or (data.get("vote") and not paths):
         raise UserError("Give `image`, the frame's column of image names.")
     # Images are put in order of name, so the zeros keep the frame's order.
-    sheet.cells["image"] = paths or table.index.astype(str).str.zfill(len(str(len(table) - 1)))
+    positions = sheet.cells.index.astype(str)
+    sheet.cells["image"] = paths or positions.str.zfill(len(positions[-1]))
     return "image"
 
 
 def read_frame(table: Any, images: Any, features: Any, keys: dict[str, Any]) -> FromFrame:
     table, size = _checked(table), keys.pop("size", None)
     tree = _as_study_file(keys)
+    if isinstance(images, str) and images in table and not Path(images).exists():
+        images = table[images]  # a column of paths
     data, given = tree["data"], {"images": images, "features": features}
     if images is None and features is None:
         raise UserError("Give `images` or `features`, with an item for each row of the frame.")
@@ -101,7 +105,7 @@ def read_frame(table: Any, images: Any, features: Any, keys: dict[str, Any]) -> 
     if data.get("images") is IN_MEMORY:
         if data.get("ignore"):
             raise UserError("`ignore` is for the files of a folder. Drop those rows instead.")
-        inputs.images = ImageItems(images, len(table), bool(data.get("window")))
+        inputs.images = ImageItems(images, len(table), data.get("window"))
     if data.get("features") is IN_MEMORY:
         wanted = data.get("feature_columns")
         inputs.features = FeatureItems(
@@ -111,7 +115,7 @@ def read_frame(table: Any, images: Any, features: Any, keys: dict[str, Any]) -> 
         shared = set(table.select_dtypes("float")) & set(inputs.features.columns or [])
         table = table.drop(columns=[name for name in shared if repr(name) not in repr(data)])
     inputs.sheet = _as_sheet(table)
-    data["image"] = data.get("image") or _name_the_images(inputs.sheet, table, inputs, data)
+    data["image"] = data.get("image") or _name_the_images(inputs.sheet, inputs, data)
     data["table"] = IN_MEMORY
     side = inputs.images.side if isinstance(inputs.images, ImageItems) else None
     tree["model"] = _with_size(tree.get("model", {}), size, side)

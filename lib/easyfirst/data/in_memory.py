@@ -11,11 +11,11 @@ import pandas as pd
 from PIL import Image
 
 from easyfirst.data.embeddings import Features
-from easyfirst.data.images.decode import decode, from_pillow, with_own_range
+from easyfirst.data.images.decode import decode, from_pillow, windowed, with_own_range
 from easyfirst.data.images.limits import check_size
 from easyfirst.data.images.pixels import square_hash
 from easyfirst.data.images.source import ImageSource, read_bytes
-from easyfirst.data.tables.names import Names
+from easyfirst.data.tables.names import Names, without_extension
 from easyfirst.data.tables.sheet import matches
 from easyfirst.errors import UserError, counted, listing
 from easyfirst.files import digest, stamp
@@ -100,20 +100,42 @@ def _as_image(item: Any, has_window: bool) -> np.ndarray | Path:
             raise ValueError(
                 f"it is {pixels.dtype}, from {pixels.min():g} to {pixels.max():g}, and an image is"
                 " uint8, from 0 to 255. Convert the images, or give the values that stand for black"
-                " and white, as in window=[0, 1]"
+                " and white, as `window=[LOW, HIGH]`"
             )
     return np.atleast_3d(pixels)
 
 
+def _stem(path: Any) -> str:
+    return without_extension(Path(path).name)
+
+
+def _refuse_a_blinding_window(items: list[Any], window: Any) -> None:
+    deep = [each for each in items[:50] if isinstance(each, np.ndarray) and each.dtype != np.uint8]
+    limits = np.ravel(window)
+    if not deep or len(limits) != 2 or limits.dtype.kind not in "iuf" or limits[0] >= limits[1]:
+        return
+    levels = [
+        (len(np.unique(each)), len(np.unique(windowed(each.astype(float), *limits))))
+        for each in deep
+    ]
+    if all(shown <= 3 and held > 3 * shown for held, shown in levels):
+        low, high = min(map(np.min, deep)), max(map(np.max, deep))
+        raise UserError(
+            f"`window` is {limits[0]:g} to {limits[1]:g}, and the first images run from {low:g} to"
+            f" {high:g}, so they would be almost blank. Give a window in the images' own units."
+        )
+
+
 class ImageItems(Items, ImageSource):
-    def __init__(self, images: Any, rows: int, has_window: bool) -> None:
+    def __init__(self, images: Any, rows: int, window: Any) -> None:
         items = []
         for at, item in enumerate(_each_item(_plain(images), rows)):
             try:
-                items.append(_as_image(item, has_window))
+                items.append(_as_image(item, bool(window)))
             except (ValueError, OSError) as error:
                 raise UserError(f"`images`, item {at}: {error}.") from None
         Items.__init__(self, "images", items)
+        _refuse_a_blinding_window(items, window)
         if all(
             isinstance(each, np.ndarray) and each.dtype == np.uint8 and each.max() <= 1
             for each in items
@@ -121,6 +143,24 @@ class ImageItems(Items, ImageSource):
             raise UserError(
                 "`images` run from 0 to 1, and an image runs from 0 to 255. Multiply them by 255"
                 " before converting them to uint8."
+            )
+
+        # Torchvision's ImageFolder has an order of its own, and tells it.
+        listed = [each[0] for each in getattr(images, "samples", []) if isinstance(each, tuple)]
+        self._paths = listed if len(listed) == rows else items
+
+    def find(self, rows: pd.DataFrame) -> None:
+        super().find(rows)
+        if not all(isinstance(each, str | Path) for each in self._paths):
+            return
+        given = pd.Series([_stem(self._paths[at]) for at in rows.row], rows.index)
+        named = rows.image.map(_stem)
+        if len(astray := rows[(named != given) & named.isin(set(given))]):
+            name, at = astray.image.iloc[0], astray.row.iloc[0]
+            raise UserError(
+                f"Row {at} of the frame is the image '{name}', and item {at} of `images` is"
+                f" '{Path(self._paths[at]).name}'. Put `images` in the frame's order, or give their"
+                " folder."
             )
 
     @property

@@ -8,9 +8,11 @@ import pandas as pd
 
 from easyfirst.analysis import methods, verdict
 from easyfirst.analysis.provenance import provenance
+from easyfirst.data.images.pixels import square_hash
 from easyfirst.errors import NotTrainedError
 from easyfirst.files import frame_csv, write
 from easyfirst.report.opening import opening, paragraphs
+from easyfirst.settings.schema import IN_MEMORY
 from easyfirst.show.html import table_html
 from easyfirst.show.tables import comparisons
 from easyfirst.study import Study
@@ -28,7 +30,12 @@ def _split_table(study: Study) -> pd.DataFrame:
         ]
         table["validates_in"] = pd.concat(marks, axis=1).sum(axis=1).str.strip()
     names = ["image", "label", "level", "group", "split", "row", "site", "fold", "validates_in"]
-    return table[[name for name in names if name in table]]
+    table, cohort = table[[name for name in names if name in table]], study.cohort
+    if cohort.data.table != IN_MEMORY:
+        return table
+    # A position is no name, so `easyfirst pool` knows these images by a hash.
+    inputs = cohort.pixels if cohort.features is None else cohort.features
+    return table.assign(content=[square_hash(each.tobytes()) for each in inputs])
 
 
 def write_record(study: Study, contents: dict[str, str]) -> None:

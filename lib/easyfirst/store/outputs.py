@@ -227,5 +227,6 @@ class HandOutputs:
             names = list(dict.fromkeys(path.relative_to(self._out).parts[0] for path in gone))
             notice(
                 f"'{arm}' has changed, so what rested on it has moved to {WITHDRAWN}, from"
-                f" {listing(names, 12)}. To renew it, run the notebooks or `easyfirst run`."
+                f" {listing(names, 12)}. To renew it, run the notebooks, `easyfirst run` or"
+                " `study.report()`."
             )
