@@ -17,7 +17,7 @@ from easyfirst.analysis.confidence import AFTER_PICKING
 from easyfirst.analysis.performance import METRICS, at_least_wilsons, figure_of
 from easyfirst.analysis.planning import Forecast
 from easyfirst.analysis.recompute import open_folder, plans_in
-from easyfirst.evaluation.metrics import auc
+from easyfirst.evaluation.metrics import auc, decide
 from easyfirst.evaluation.predictions import scores_of
 from easyfirst.statistics import compare, evidence_from, interval
 from intervals import trial
@@ -103,7 +103,8 @@ def own_interval_of(metric, images, probabilities, threshold, external):
     images = images.assign(fold=0 if external else images.group % folds)
 
     def measure(seed, fold, rows):
-        value, parts = figure_of(metric, labels[rows], probabilities[seed, fold, rows], threshold)
+        own = probabilities[seed, fold, rows]
+        value, parts = figure_of(metric, labels[rows], own, decide(own, threshold))
         return np.array([value, 0]), parts
 
     gather = partial(evidence_from, measure, seeds, labels, images.group)

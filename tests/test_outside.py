@@ -240,10 +240,10 @@ def test_stop_during_our_imports_leaves_a_kernel_that_works():
 
 
 def test_moving_a_dataclass_keeps_its_digest():
-    """It can fail only from Python 3.13, which records line numbers in a class."""
     source = "@dataclass\nclass A:\n    x: int = 1\ndef f(): return A().x"
     digests = set()
     for blank_lines in (0, 7):
         exec("\n" * blank_lines + source, names := {"__name__": "__main__", "dataclass": dataclass})
+        names["A"].__firstlineno__ = 1 + blank_lines  # as Python records it from 3.13
         digests.add(CodeDigest(names["f"]).value)
     assert len(digests) == 1

@@ -14,6 +14,7 @@ from statsmodels.stats.proportion import proportion_confint
 
 from easyfirst import Stage, Study
 from easyfirst.analysis import fairness, performance, verdict
+from easyfirst.evaluation import predictions
 from easyfirst.evaluation.metrics import positive_calibration_error, vote_errors
 from forecasts import held, of_patients, of_slides, own_interval_of
 from test_conditions import embedded
@@ -49,7 +50,7 @@ def test_an_arms_own_figures_are_those_of_its_results(finished):
     for row in found.itertuples():
         assert row.value == pytest.approx(means[row.split, row.metric], abs=1e-6)
         assert 0 <= row.low <= row.value <= row.high <= 1 + 1e-9 and row.low < row.high
-    brier = performance.estimate(finished.results, "vanilla", "vote_brier").difference
+    brier = performance.vote_brier(finished.results, "vanilla").difference
     assert brier == pytest.approx(means["test", "vote_brier"], abs=1e-6)
     assert (("test", "positive_ece") in means) == (len(finished.cohort.classes) == 2)
 
@@ -187,9 +188,20 @@ def test_equally_busy_readers_are_not_chosen_by_name(finished, monkeypatch):
 
 
 def test_of_several_classes_readers_meet_the_models_own_answer(finished, monkeypatch):
-    monkeypatch.setattr(fairness, "decide", lambda said, _: np.zeros(len(said), int))
+    monkeypatch.setattr(predictions, "decide", lambda said, _: np.zeros(len(said), int))
+    finished.results.refresh()
     kappas = fairness.against_readers(finished, ["vanilla"]).model_kappa
+    finished.results.refresh()
     assert np.allclose(kappas, 0) == (len(finished.cohort.classes) > 2)
+
+
+def test_performance_follows_from_the_saved_predictions_alone(finished):
+    table, folds = predictions.load(finished.out), finished.settings.folds
+    for row in pd.read_csv(finished.out / "performance.csv").itertuples():
+        found = performance.estimate(
+            predictions.scores_of(table, row.arm, row.split, folds), row.metric
+        )
+        assert found.limits == pytest.approx((row.value, row.low, row.high), abs=1e-6)
 
 
 def test_the_readers_are_compared_at_the_external_site_too(finished):

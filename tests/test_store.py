@@ -7,10 +7,10 @@ import pytest
 import torch
 
 from easyfirst import Stage, Study, scoring
-from easyfirst.files import PACKAGE, digest
+from easyfirst.files import PACKAGE
 from easyfirst.handover.export import export_model
 from easyfirst.settings import Settings
-from easyfirst.store.keys import SHIPPED_SCORING
+from easyfirst.store.keys import SHIPPED_SCORING, without_comments
 from easyfirst.training.step import Step
 from tiny import released, reopen, trained, zero_data
 
@@ -132,4 +132,4 @@ def test_an_edit_of_our_own_scores_counts_too(vanilla, monkeypatch):
 
 def test_the_shipped_scoring_code_is_the_pinned_one():
     """Else users' stored scores would be computed again. See `SHIPPED_SCORING`."""
-    assert digest((PACKAGE / "scoring.py").read_text("utf-8")) == SHIPPED_SCORING
+    assert without_comments(PACKAGE / "scoring.py") == SHIPPED_SCORING

@@ -52,9 +52,7 @@ def test_auc_by_level(study):
             )
     chosen = [held_out(study, run[0]) for run in records(study, "base")]
     expected = 100 * areas(test, chosen, (test.level == 3).to_numpy()).mean()
-    assert (
-        tables.chosen_by_level(study, ["base"], "auc").hard["base"].startswith(f"{expected:.1f} ")
-    )
+    assert tables.chosen_by_level(study, ["base"], "auc").hard["base"].value == round(expected, 1)
 
 
 def test_flattery(study):

@@ -11,8 +11,7 @@ import pandas as pd
 from scipy.special import stdtrit
 
 from easyfirst.analysis.classes import FALSE_ALARMS
-from easyfirst.evaluation.metrics import decide
-from easyfirst.evaluation.results import Choice
+from easyfirst.evaluation.predictions import scores_so_far
 from easyfirst.files import frame_csv
 from easyfirst.store.outputs import write_result
 from easyfirst.study import Study
@@ -94,30 +93,17 @@ def fair_kappas(
     ]
 
 
-def _said(probabilities: np.ndarray, choice: Choice) -> np.ndarray:
-    """Two classes are cut anew for each reader. Of more, the model's own answer has it all."""
-    classes = probabilities.shape[1]
-    return (
-        np.eye(classes)[decide(probabilities, choice.threshold)] if classes > 2 else probabilities
-    )
-
-
 def _tested(study: Study, arm: str) -> Iterator[tuple[str, pd.DataFrame, list[np.ndarray]]]:
     """For each split, its rows with their folds, and what each model said of them."""
-    views = study.results.by_fold(arm)
-    rows = pd.concat(view.cohort(arm).test.assign(fold=view.fold) for view in views)
-    chosen = [view.chosen(arm) for view in views]
-    seeds = [seed for seed in chosen[0] if all(seed in each for each in chosen)]
-    if seeds:
-        by_fold = ([_said(each[seed].test, each[seed]) for each in chosen] for seed in seeds)
-        yield "test", rows, list(map(np.concatenate, by_fold))
-    if seeds and len(external := views[0].cohort(arm).external):
-        models = [
-            _said(view.external(view.runs(arm)[seed], each[seed].stage), each[seed])
-            for view, each in zip(views, chosen, strict=True)
-            for seed in seeds
-        ]
-        yield "external", external.assign(fold=1), models
+    for split in ("test", "external"):
+        scores = scores_so_far(study.results, arm, split)
+        if not scores.by_seed:
+            continue
+        # Two classes are cut anew for each reader. Of more, the model's own answer has it all.
+        said = np.stack(list(scores.by_seed.values()))
+        if (classes := len(scores.classes)) > 2:
+            said = np.eye(classes)[np.stack(list(scores.named.values()))]
+        yield split, scores.images, list(said.reshape(-1, len(scores.images), classes))
 
 
 def against_readers(study: Study, arms: Sequence[str]) -> pd.DataFrame:

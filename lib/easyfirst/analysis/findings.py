@@ -80,10 +80,8 @@ def vote_briers(study: Study, arms: Sequence[str], baseline: str) -> pd.DataFram
     """Each arm's score, and its gap from the baseline's under Bonferroni's correction."""
     level, rows = bonferroni(len(arms)), {}
     for arm in [baseline, *arms]:
-        own = performance.estimate(study.results, arm, "vote_brier")
-        gap = performance.estimate(
-            study.results, arm, "vote_brier", against=baseline, confidence=level
-        )
+        own = performance.vote_brier(study.results, arm)
+        gap = performance.vote_brier(study.results, arm, baseline, level)
         rows[arm] = [own.difference, *gap.limits]
     return pd.DataFrame(rows, ["score", "difference", "low", "high"]).T.rename_axis("arm")
 

@@ -1,6 +1,6 @@
 """Each arm's own figures, with intervals that cover the seeds and the patients."""
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import replace
 from functools import partial
 
@@ -9,7 +9,8 @@ import pandas as pd
 
 from easyfirst.analysis.estimates import Estimate
 from easyfirst.analysis.questions import compared_arms
-from easyfirst.evaluation.metrics import Threshold, decide, scored_classes, vote_errors
+from easyfirst.evaluation.metrics import scored_classes, vote_errors
+from easyfirst.evaluation.predictions import Scores, scores_so_far
 from easyfirst.evaluation.results import Results
 from easyfirst.files import frame_csv, write
 from easyfirst.statistics import Comparison, Measured, evidence_from, influence, interval
@@ -18,6 +19,7 @@ from easyfirst.study import Study
 FILE, COLUMNS = "performance.csv", ["arm", "split", "metric", "value", "low", "high"]
 METRICS = ("auc", "sensitivity", "specificity")
 Z = 1.96
+Measure = Callable[[int, int, np.ndarray], Measured]
 
 
 def mean_over(values: np.ndarray, among: np.ndarray) -> tuple[float, np.ndarray]:
@@ -29,17 +31,10 @@ def mean_over(values: np.ndarray, among: np.ndarray) -> tuple[float, np.ndarray]
 
 
 def figure_of(
-    metric: str,
-    targets: np.ndarray,
-    probabilities: np.ndarray,
-    threshold: Threshold,
-    votes: np.ndarray | None = None,
+    metric: str, targets: np.ndarray, probabilities: np.ndarray, said: np.ndarray
 ) -> tuple[float, np.ndarray]:
     """One model's figure as results.csv has it, and each image's influence on it."""
-    if votes is not None:
-        errors = vote_errors(votes, probabilities)
-        return mean_over(errors, ~np.isnan(errors))
-    said, found = decide(probabilities, threshold), []
+    found = []
     for k in scored_classes(targets, probabilities.shape[1]):
         if metric == "auc":
             found.append(influence(targets == k, probabilities[:, k].astype(float)))
@@ -93,66 +88,66 @@ def at_least_wilsons(found: Comparison, metric: str, images: pd.DataFrame) -> Co
     return replace(found, low=low, high=high)
 
 
-def _models(results: Results, arm: str, split: str) -> tuple[list[pd.DataFrame], dict[int, list]]:
-    """Each fold's images; and for each seed, each fold's probabilities, threshold and votes."""
-    images, models = [], dict[int, list]()
-    for view in results.by_fold(arm):
-        images.append(rows := getattr(view.cohort(arm), split).assign(fold=view.fold))
-        for seed, choice in view.chosen(arm).items():
-            run = view.runs(arm)[seed]
-            found = choice.test if split == "test" else view.external(run, choice.stage)
-            models.setdefault(seed, []).append((found, choice.threshold, view.votes(run, rows)))
-    return images, {seed: own for seed, own in models.items() if len(own) == len(images)}
-
-
-def estimate(
-    results: Results,
-    arm: str,
-    metric: str = "auc",
-    split: str = "test",
-    against: str | None = None,
-    confidence: float = 0.95,
+def _interval_of(
+    scores: Scores, seeds: list[int], measure: Measure, confidence: float = 0.95
 ) -> Comparison:
-    """The arm's own figure as `difference`, or that minus the figure of `against`."""
-    images, ours = _models(results, arm, split)
-    theirs = _models(results, against, split)[1] if against else ours
-    seeds = [seed for seed in ours if len(theirs.get(seed, [])) == len(images)]
     if not seeds:
         return Comparison(np.nan, np.nan, np.nan, 0, 0, note="no seed has every fold")
-    every = images[0] if split == "external" else pd.concat(images)
-    targets = every.target.to_numpy()
+    images, first = scores.images, scores.by_seed[seeds[0]]
+    gather = partial(evidence_from, measure, len(seeds), images.target.to_numpy(), images.group)
+    evidence = gather(external_folds=len(first)) if first.ndim == 3 else gather(images.fold)
+    found = interval(evidence, confidence)
+    if scores.lacking:
+        return replace(found, low=np.nan, high=np.nan, note="some fold has not been run")
+    return found
+
+
+def estimate(scores: Scores, metric: str) -> Comparison:
+    """An arm's own figure, as `difference`."""
+    seeds, targets = list(scores.by_seed), scores.images.target.to_numpy()
 
     def measure(seed: int, fold: int, rows: np.ndarray) -> Measured:
-        def figure(models: dict[int, list]) -> tuple[float, np.ndarray]:
-            found, threshold, votes = models[seeds[seed]][fold]
-            if metric == "vote_brier" and votes is None:
-                return np.nan, np.zeros(len(rows))
-            return figure_of(
-                metric, targets[rows], found, threshold, votes if metric == "vote_brier" else None
-            )
+        probabilities, said = scores.by_seed[seeds[seed]], scores.named[seeds[seed]]
+        own = fold if probabilities.ndim == 3 else rows  # each fold scores every external image
+        value, influences = figure_of(metric, targets[rows], probabilities[own], said[own])
+        return np.array([value, 0]), influences
 
-        value, influences = figure(ours)
-        other, of_other = figure(theirs) if against else (0, 0)
+    found = _interval_of(scores, seeds, measure)
+    return found if found.note else at_least_wilsons(found, metric, scores.images)
+
+
+def vote_brier(
+    results: Results, arm: str, against: str | None = None, confidence: float = 0.95
+) -> Comparison:
+    """The arm's Brier score against the test images' votes, or that minus another arm's."""
+    arms = [scores_so_far(results, each, "test") for each in (arm, against) if each]
+    seeds = [seed for seed in arms[0].by_seed if seed in arms[-1].by_seed]
+    seeds = seeds if arms[0].lacking == arms[-1].lacking else []
+    votes = [view.votes(view.first(arm), view.cohort(arm).test) for view in results.by_fold(arm)]
+
+    def measure(seed: int, fold: int, rows: np.ndarray) -> Measured:
+        if (cast := votes[fold]) is None:
+            return np.full(2, np.nan), np.zeros(len(rows))
+        errors = (vote_errors(cast, each.by_seed[seeds[seed]][rows]) for each in arms)
+        (value, influences), *rest = (mean_over(each, ~np.isnan(each)) for each in errors)
+        other, of_other = rest[0] if rest else (0, 0)
         return np.array([value, other]), influences - of_other
 
-    gather = partial(evidence_from, measure, len(seeds), targets, every.group)
-    evidence = gather(external_folds=len(images)) if split == "external" else gather(every.fold)
-    found = interval(evidence, confidence)
-    if len(images) < results.folds:
-        return replace(found, low=np.nan, high=np.nan, note="some fold has not been run")
-    if against or found.note or metric == "vote_brier":
-        return found
-    return at_least_wilsons(found, metric, every)
+    return _interval_of(arms[0], seeds, measure, confidence)
+
+
+def _figures(results: Results, arm: str, split: str) -> list[list[object]]:
+    scores = scores_so_far(results, arm, split)
+    return [[arm, split, metric, *estimate(scores, metric).limits] for metric in METRICS]
 
 
 def table(study: Study, arms: Sequence[str]) -> pd.DataFrame:
     results, rows = study.results, []
     for arm in arms:
         for split in ("test", "external") if len(results.cohort(arm).external) else ("test",):
-            for metric in METRICS:
-                key = (arm, metric, split)
-                found = results.once(key, partial(estimate, results, *key))
-                rows.append([arm, split, metric, found.difference, found.low, found.high])
+            rows += results.once(
+                ("performance", arm, split), partial(_figures, results, arm, split)
+            )
     return pd.DataFrame(rows, columns=COLUMNS)
 
 

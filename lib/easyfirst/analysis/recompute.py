@@ -40,7 +40,7 @@ def open_folder(folder: Path) -> tuple[pd.DataFrame, Settings]:
     seeds = table.groupby(["arm", "fold"]).seed.nunique()
     if (facts.nunique() > 1).any(axis=None) or facts.size().sub(seeds).any():
         raise UserError(f"{file}: an arm's seeds differ in their images or labels. Is it whole?")
-    scores = table.drop(columns=predictions.COLUMNS)
+    scores = table.drop(columns=[*predictions.COLUMNS, predictions.NAMED], errors="ignore")
     blanks = scores.isna().groupby(table.arm).nunique()
     if not all(map(pd.api.types.is_numeric_dtype, scores.dtypes)) or (blanks > 1).any(axis=None):
         raise UserError(f"{file}: a probability is missing or is not a number.")

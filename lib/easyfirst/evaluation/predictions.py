@@ -9,12 +9,14 @@ from typing import NamedTuple
 import numpy as np
 import pandas as pd
 
+from easyfirst.evaluation.metrics import decide
 from easyfirst.evaluation.results import Results
 from easyfirst.files import as_text, write
 
 FILE = "predictions.csv.gz"
 COLUMNS = ["arm", "task", "seed", "fold", "row", "group", "site", "split", "label"]
-TEXTS = ["arm", "task", "site", "split", "label"]
+NAMED = "prediction"  # the class that the model names. Folders before format 4 lack it
+TEXTS = ["arm", "task", "site", "split", "label", NAMED]
 
 
 def _of_arm(results: Results, arm: str) -> pd.DataFrame:
@@ -24,11 +26,13 @@ def _of_arm(results: Results, arm: str) -> pd.DataFrame:
         rows = pd.concat([cohort.test, cohort.external]).reset_index()
         rows = rows.assign(label=np.array(cohort.classes, object)[rows.target])
         facts = rows.reindex(columns=["row", "group", "site", "split", "label"], fill_value="")
-        found = []
+        found, named = [], []
         for seed, choice in chosen.items():
-            found.append(choice.test)
-            found += [view.external(runs[seed], choice.stage)] if len(cohort.external) else []
+            outside = [view.external(runs[seed], choice.stage)] if len(cohort.external) else []
+            found.append(np.concatenate([choice.test, *outside]))
+            named.append(decide(found[-1], choice.threshold))
         own = pd.DataFrame(np.concatenate(found), columns=[f"p_{name}" for name in cohort.classes])
+        own[NAMED] = np.array(cohort.classes, object)[np.concatenate(named)]
         facts = facts.iloc[np.tile(facts.index, len(chosen))].reset_index(drop=True)
         seeds, task = np.repeat(list(chosen), len(rows)), view.first(arm).task
         parts.append(facts.assign(arm=arm, task=task, seed=seeds, fold=view.fold).join(own))
@@ -41,7 +45,7 @@ def gather(results: Results, arms: Iterable[str], classes: Sequence[str]) -> pd.
     for arm in arms:
         parts.append(results.once(("predictions", arm), partial(_of_arm, results, arm)))
         names += results.by_fold(arm)[0].cohort(arm).classes
-    columns = [*COLUMNS, *(f"p_{name}" for name in dict.fromkeys(names))]
+    columns = [*COLUMNS, NAMED, *(f"p_{name}" for name in dict.fromkeys(names))]
     return (pd.concat(parts, ignore_index=True) if parts else pd.DataFrame()).reindex(
         columns=columns
     )
@@ -70,6 +74,7 @@ class Scores(NamedTuple):
     classes: list[str]
     by_seed: dict[int, np.ndarray]  # (images, classes); (folds, images, classes) if external
     lacking: list[int]  # the folds that no seed has
+    named: dict[int, np.ndarray]  # the class that each model names, laid out likewise
 
 
 def scores_of(table: pd.DataFrame, arm: str, split: str, folds: int) -> Scores:
@@ -85,4 +90,16 @@ def scores_of(table: pd.DataFrame, arm: str, split: str, folds: int) -> Scores:
     by_seed = {
         int(rows.seed.iloc[0]): rows[columns].to_numpy(float).reshape(shape) for rows in complete
     }
-    return Scores(images, classes, by_seed, sorted(set(range(1, folds + 1)) - set(own.fold)))
+    named = {
+        seed: rows[NAMED].map(places).to_numpy().reshape(shape[:-1])
+        for seed, rows in zip(by_seed, complete, strict=True)
+        if NAMED in rows
+    }
+    return Scores(images, classes, by_seed, sorted(set(range(1, folds + 1)) - set(own.fold)), named)
+
+
+def scores_so_far(results: Results, arm: str, split: str) -> Scores:
+    """Over the folds in which the arm has run. Any others are `lacking`."""
+    ran = {view.fold for view in results.by_fold(arm)}
+    found = scores_of(gather(results, [arm], []), arm, split, len(ran))
+    return found._replace(lacking=sorted(set(range(1, results.folds + 1)) - ran))

@@ -4,6 +4,7 @@ A key that changes orphans every user's store. So a setting that was added after
 key only when it is not at its default.
 """
 
+import re
 from collections.abc import Callable, Sequence
 from pathlib import Path
 from typing import Any
@@ -19,9 +20,9 @@ from easyfirst.store.code import CodeDigest
 
 REVISION = 1  # of the training arithmetic: raise it when a stage would give other numbers
 HEADS_REVISION = 2  # the same for heads alone
-# The text of scoring.py as shipped, whose scores are stored without their code. A test says when
+# The code of scoring.py as shipped, whose scores are stored without their code. A test says when
 # it changes. If the scores change with it, change what they are remembered as too.
-SHIPPED_SCORING = "e8e93752ac6be70db6013e716e8438db"
+SHIPPED_SCORING = "2ea15a3edcd59f01dc295cac249b3455"
 LATER_NETWORK_KEYS = {"arguments", "stages", "frozen", "pooling", "hidden"}
 WEIGHTS_FILES = (".safetensors", ".bin", ".pth", ".pt")
 
@@ -146,8 +147,12 @@ def order_key(stage: str) -> str:
     return digest(stage, "order")
 
 
+def without_comments(source: Path) -> str:
+    return digest(re.sub(r'(?s)""".*?"""|# [^\n]*', "", source.read_text("utf-8")).split())
+
+
 def score_key(stages: Sequence[str], what: Any, compute: Callable[[], Any]) -> str:
     code, scoring = CodeDigest(compute), PACKAGE / "scoring.py"
-    if code.is_all_from(scoring) and digest(scoring.read_text("utf-8")) == SHIPPED_SCORING:
+    if code.is_all_from(scoring) and without_comments(scoring) == SHIPPED_SCORING:
         return digest(stages, what)
     return digest(stages, what, code.value)

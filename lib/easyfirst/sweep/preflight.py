@@ -76,6 +76,7 @@ def _prepare(study: Study, trains_here: bool, with_teacher: bool, names_device: 
 def main(params: str, out: str, flags: str, answer: str) -> None:
     try:
         study = Study(load_settings(Path(params), find_notebooks=False), out)
+        study.work_for(None)  # to see what the folder holds, from any release
         _prepare(study, *json.loads(flags))
         write(Path(answer), "[]")
     except (UserError, OSError) as error:
