@@ -48,6 +48,7 @@ def features(table):
 @pytest.fixture(autouse=True)
 def elsewhere(tmp_path, monkeypatch):
     monkeypatch.chdir(tmp_path)
+    monkeypatch.delenv("EASYFIRST_OUTPUTS")
 
 
 class Scans(torch.utils.data.Dataset):

@@ -5,6 +5,7 @@ import json
 import pkgutil
 import re
 
+import nbformat
 import numpy as np
 import pandas as pd
 import pytest
@@ -14,7 +15,7 @@ from easyfirst.cli import main
 from easyfirst.errors import UserError
 from easyfirst.scheduling import blend, by_ease, paced
 from easyfirst.settings.studyfile import load_settings
-from tiny import easyfirst, released, run_cells, trained
+from tiny import easyfirst, make_study_file, released, run_cells, trained
 
 PATHS = {  # what the released docs show
     "": "Stage Study",
@@ -237,3 +238,16 @@ def test_stage_keys(tmp_path):
 def test_the_released_study_files_open(release):
     files = sorted(release.glob("params/*"))
     assert files and [load_settings(file).name for file in files] == [file.stem for file in files]
+
+
+def test_a_copy_of_an_earlier_notebook_is_named_with_the_step_that_refreshes_it(tmp_path):
+    easyfirst("init", tmp_path)
+    file = make_study_file(tmp_path / "params", notebooks=["01_data_stats", "09_verdict"])
+    notebook = nbformat.read(copy := tmp_path / "notebooks" / "09_verdict.ipynb", 4)
+    del notebook.metadata["easyfirst"]["revision"]
+    nbformat.write(notebook, copy)
+    said = easyfirst("check", file).stdout
+    assert f"easyfirst init {tmp_path}" in said and "since: 09_verdict.ipynb." in said
+    copy.rename(tmp_path / "mine.ipynb")
+    easyfirst("init", tmp_path)
+    assert "earlier release" not in easyfirst("check", file).stdout

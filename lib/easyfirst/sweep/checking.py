@@ -8,7 +8,8 @@ from pathlib import Path
 from easyfirst.analysis.caveats import RANDOM_ENCODER
 from easyfirst.conditions import refuse_impossible
 from easyfirst.data.cohort import Cohort
-from easyfirst.errors import UserError, no_effect
+from easyfirst.errors import UserError, listing, no_effect
+from easyfirst.files import BUNDLE
 from easyfirst.settings import Settings
 from easyfirst.store.format1 import cohorts_for
 from easyfirst.training.devices import usable_gpus
@@ -18,6 +19,25 @@ def _about_the_encoder(settings: Settings) -> list[str]:
     model = settings.model
     is_random = model.frozen and not model.pretrained and not settings.data.features
     return [f"Warning: {RANDOM_ENCODER}"] if is_random else []
+
+
+def _outdated_copies(paths: list[Path]) -> list[str]:
+    """`easyfirst init` copies our notebooks out, and a copy comes before the bundled one."""
+    from easyfirst.sweep.notebook import read_notebook
+
+    def revision(path: Path) -> int:
+        return read_notebook(path).metadata.get("easyfirst", {}).get("revision", 0)
+
+    ours = {path.name: path for path in BUNDLE.glob("notebooks/*.ipynb")}
+    old = [p for p in paths if p.name in ours and revision(p) < revision(ours[p.name])]
+    if not old:
+        return []
+    return [
+        "Warning: These notebooks were copied from an earlier release, and lack the corrections"
+        f" made since: {listing([path.name for path in old], 20)}. To refresh them and keep your"
+        f" edits, move them to another folder, run `easyfirst init {old[0].parents[1]}`, and carry"
+        " your edits over."
+    ]
 
 
 def _idle_for_the_model(settings: Settings) -> dict[str, str]:
@@ -84,11 +104,15 @@ def idle_keys(
     def is_given(section: str, key: str = "") -> bool:
         return section in given and (not key or key in given[section])
 
-    return _about_the_encoder(settings) + [
-        f"Warning: {no_effect(key, why)}"
-        for key, why in reasons.items()
-        if is_given(*key.split("."))
-    ]
+    return (
+        _outdated_copies(paths)
+        + _about_the_encoder(settings)
+        + [
+            f"Warning: {no_effect(key, why)}"
+            for key, why in reasons.items()
+            if is_given(*key.split("."))
+        ]
+    )
 
 
 def check_study(settings: Settings, out: Path, only_data: bool = False) -> Cohort:
