@@ -117,6 +117,7 @@ def test_the_verdict_answers_for_inside_and_outside_apart(done):
         "site",
         "split",
         "label",
+        "prediction",
         "p_-x",
         "p_NA",
     ]

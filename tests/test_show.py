@@ -9,8 +9,11 @@ import pytest
 
 from easyfirst import Stage, progress
 from easyfirst.analysis import methods
+from easyfirst.analysis.wording import in_points
 from easyfirst.progress import Progress
 from easyfirst.show import Page, arm_plots
+from easyfirst.show.tables import spread
+from easyfirst.statistics import Comparison
 from easyfirst.sweep import tune
 from easyfirst.sweep.meter import Meter
 from easyfirst.sweep.workspace import Workspace
@@ -29,7 +32,8 @@ NAMES = [
 
 
 def test_an_exported_table_has_numbers_as_numbers(study):
-    cells = {"AUC": ["93.0 ± 0.5", "undefined"], "gap": ["+4.4 (-1.0 to +9.8)", "+0.5 (one seed)"]}
+    gaps = [Comparison(0.044, -0.01, 0.098, 2, 9), Comparison(0.005, 0, 0, 1, 9, note="one seed")]
+    cells = {"AUC": [spread([0.925, 0.93, 0.935]), spread([])], "gap": list(map(in_points, gaps))}
     Page(study).table(pd.DataFrame(cells | {"sizes": ["1, 2", "-a"]}), "mine", "Mine")
     assert (study.outputs / "tables" / "mine.csv").read_text().splitlines() == [
         "index,AUC,AUC SD,gap,gap low,gap high,gap note,sizes",
