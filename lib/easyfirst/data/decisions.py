@@ -15,7 +15,7 @@ from easyfirst.data.images.source import ImageSource
 from easyfirst.data.tables.names import without_extension
 from easyfirst.data.tables.rows import TableRows
 from easyfirst.data.tables.sheet import FIELD, columns_in, matches, table_files
-from easyfirst.data.tables.text import SPLITS, split_word
+from easyfirst.data.tables.text import SPLITS, line_for, split_word
 from easyfirst.errors import counted, in_a_sentence, listing
 from easyfirst.settings import Data
 
@@ -45,6 +45,12 @@ def _could_be_groups(values: pd.Series) -> bool:
     return values.notna().all() and FEWEST_GROUPS <= values.nunique() < len(values)
 
 
+def _any_run_of(marks: dict[str, pd.Series]) -> str:
+    """A pattern for those marks that some name has."""
+    seen = "|".join(mark for mark, has_it in marks.items() if has_it.any())
+    return f"(?:{seen})*" if seen else ""
+
+
 def _copies(names: pd.Series) -> tuple[list[str], str]:
     """The names that are marked as copies of another here, and a pattern for their originals."""
     stems = names.map(without_extension)
@@ -53,21 +59,18 @@ def _copies(names: pd.Series) -> tuple[list[str], str]:
     has = partial(stems.str.contains, case=False)
     before = {mark: has(f"(?:^|/){mark}") for mark in BEFORE_A_COPY}
     after = {mark: has(f"{mark}$") for mark in AFTER_A_COPY} | {SECOND_DOWNLOAD: is_second}
-    start, end = (
-        "|".join(mark for mark in marks if marks[mark].any()) for marks in (before, after)
-    )
-    pattern = rf"(?i)(?:^|/)(?:{start})*(?P<NAME>[^/]+?)(?:{end})*(?:\.\w+)?$".replace("(?:)*", "")
+    pattern = rf"(?i)(?:^|/){_any_run_of(before)}(?P<NAME>[^/]+?){_any_run_of(after)}(?:\.\w+)?$"
     is_marked = np.any([*before.values(), *after.values(), stems.duplicated()], axis=0)
     if not is_marked.any():
         return [], pattern
-    return sorted(
-        names[is_marked & names.str.extract(pattern).NAME.duplicated(keep=False)]
-    ), pattern
+    has_company = names.str.extract(pattern).NAME.duplicated(keep=False)
+    return sorted(names[is_marked & has_company]), pattern
 
 
 def _group_lines(rows: TableRows) -> list[str]:
     data, others = rows.data, rows.other_columns(pd.Index(rows.rows.file.unique()), [])
-    free = [name for name in others if name not in rows.used_columns]
+    used = rows.used_columns
+    free = [name for name in others if name not in used]
     free = [name for name in free if others[name].nunique() >= min(FEWEST_GROUPS, len(others) // 4)]
     columns = [name for name in free if re.search(PATIENT, name, re.IGNORECASE)] or [
         name for name in free if others[name].dtype.kind != "f" and _could_be_groups(others[name])
@@ -149,10 +152,10 @@ def masks(data: Data, files: pd.Series, source: ImageSource | None) -> list[str]
     folders = paths.str.extract(rf"(?:^|/)({MASK})/")[0][names.duplicated(keep=False)].dropna()
     if not len(found := ("*" + endings + "*").combine_first(folders)):
         return []
-    patterns = ", ".join(f'"{each}"' for each in [*data.ignore, *found.unique()])
+    line = line_for("ignore", list(found.unique()), data)
     return [
         f"{counted(len(found), 'file')} look like masks, and would be trained on as images. Set"
-        f" `data.ignore`, by adding under `data`: `ignore: [{patterns}]`. If they are images, list"
+        f" `data.ignore`, by adding under `data`: {line}. If they are images, list"
         " them in a `table`."
     ]
 

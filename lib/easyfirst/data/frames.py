@@ -76,18 +76,15 @@ def _as_study_file(keys: Mapping[str, Any]) -> dict[str, Any]:
     return tree
 
 
-def _name_the_images(sheet: Sheet, inputs: Inputs, data: dict[str, Any]) -> str:
-    """The frame's own column of names, or else a new one of paths or positions."""
-    if "image" in sheet.cells:
-        return "image"
+def _made_names(sheet: Sheet, inputs: Inputs, data: dict[str, Any]) -> Any:
+    """For a frame with no column of names: the images' paths, or else the rows' positions."""
     paths = inputs.images.paths if isinstance(inputs.images, ImageItems) else None
     are_files = any(data.get(key, IN_MEMORY) is not IN_MEMORY for key in ("images", "features"))
     if are_files or (data.get("vote") and not paths):
         raise UserError("Give `image`, the frame's column of image names.")
     # Images are put in order of name, so the zeros keep the frame's order.
     positions = sheet.cells.index.astype(str)
-    sheet.cells["image"] = paths or positions.str.zfill(len(positions[-1]))
-    return "image"
+    return paths or positions.str.zfill(len(positions[-1]))
 
 
 def read_frame(table: Any, images: Any, features: Any, keys: dict[str, Any]) -> FromFrame:
@@ -115,7 +112,10 @@ def read_frame(table: Any, images: Any, features: Any, keys: dict[str, Any]) -> 
         shared = set(table.select_dtypes("float")) & set(inputs.features.columns or [])
         table = table.drop(columns=[name for name in shared if repr(name) not in repr(data)])
     inputs.sheet = _as_sheet(table)
-    data["image"] = data.get("image") or _name_the_images(inputs.sheet, inputs, data)
+    if not data.get("image"):
+        data["image"] = "image"
+        if "image" not in inputs.sheet.cells:
+            inputs.sheet.cells["image"] = _made_names(inputs.sheet, inputs, data)
     data["table"] = IN_MEMORY
     side = inputs.images.side if isinstance(inputs.images, ImageItems) else None
     tree["model"] = _with_size(tree.get("model", {}), size, side)

@@ -8,8 +8,6 @@ import pandas as pd
 
 from easyfirst.analysis.estimates import Estimate
 
-PARTS = {"value": "", "sd": "SD", "low": "low", "high": "high", "note": "note"}
-PARTS |= {"confidence": "confidence"}
 LATEX = {
     **{mark: f"\\{mark}" for mark in "&%$#_{}"},
     **{mark: f"{{{mark}}}" for mark in "[*"},  # at a row's start, they would join the \\ before it
@@ -41,11 +39,11 @@ def with_numbers(frame: pd.DataFrame) -> pd.DataFrame:
         if not any(isinstance(cell, Estimate) for cell in cells):
             columns.append(cells)
             continue
-        parts = pd.DataFrame(map(_parts, cells), cells.index, list(PARTS))
+        parts = pd.DataFrame(map(_parts, cells), cells.index).rename(columns={"sd": "SD"})
+        parts = parts.reindex(columns=["value", "SD", "low", "high", "note", "confidence"])
+        columns.append(parts.pop("value").rename(name))
         columns += [
-            own.rename(f"{name} {PARTS[str(part)]}" if part != "value" else name)
-            for part, own in parts.items()
-            if part == "value" or own.notna().any()
+            own.rename(f"{name} {part}") for part, own in parts.items() if own.notna().any()
         ]
     return pd.concat(columns, axis=1) if columns else frame
 

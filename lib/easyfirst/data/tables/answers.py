@@ -14,9 +14,8 @@ from easyfirst.data.tables.rows import (
     LIKELY_UNSURE,
     TableRows,
     blank_or_unsure,
-    line_for,
 )
-from easyfirst.data.tables.text import each, natural, plain_form, tidy
+from easyfirst.data.tables.text import each, line_for, natural, plain_form, tidy
 from easyfirst.errors import CONVERT, UserError, listing, quoted, suggest
 from easyfirst.settings import Data
 

@@ -1,6 +1,5 @@
 """With no table, the images' folders are one. The first is the class, or a split and then that."""
 
-import json
 import re
 from pathlib import PurePosixPath
 
@@ -9,7 +8,7 @@ import pandas as pd
 from easyfirst.data.tables.healthy import health
 from easyfirst.data.tables.names import EXTENSIONS, Names
 from easyfirst.data.tables.sheet import Sheet, columns_in
-from easyfirst.data.tables.text import SPLITS, each, natural, plain_form, split_word
+from easyfirst.data.tables.text import SPLITS, each, line_for, natural, plain_form, split_word
 from easyfirst.errors import UserError, listing
 from easyfirst.files import digest
 from easyfirst.settings import Data
@@ -109,12 +108,8 @@ def _are_words(cells: pd.Series, parents: pd.Series) -> bool:
     return has_several.all() and not any(split_word(n) or re.search(r"\d", n) for n in names)
 
 
-def _ignoring(names: list[str], data: Data) -> str:
-    return f"`ignore: {json.dumps([*data.ignore, *names], ensure_ascii=False)}`"
-
-
 def _about_unsorted(levels: pd.DataFrame, data: Data, is_chosen: bool) -> tuple[str, list[str]]:
-    """The same, for a folder whose images were never sorted into classes."""
+    """Why a folder whose images were never sorted leaves the reading open, and the ways on."""
     if data.split in levels and data.label in levels:
         splits = levels[str(data.split)]
         is_test = each(splits, plain_form).map(SPLITS) == "test"
@@ -122,11 +117,11 @@ def _about_unsorted(levels: pd.DataFrame, data: Data, is_chosen: bool) -> tuple[
         if is_test.any() and found <= {"", "unknown", *map(plain_form, data.missing)}:
             names = _names(splits[is_test])
             return f"{listing(names)} holds no classes", [
-                f"to leave it out, {_ignoring(names, data)}"
+                f"to leave it out, {line_for('ignore', names, data)}"
             ]
     if not is_chosen and (odd := list(filter(UNSORTED.fullmatch, _names(levels[data.label])))):
         return f"{listing(odd)} stands beside the classes", [
-            f"to leave it out, {_ignoring(odd, data)}",
+            f"to leave it out, {line_for('ignore', odd, data)}",
             f"if it is a class, `label: {data.label}`",
         ]
     return "", []
@@ -134,7 +129,9 @@ def _about_unsorted(levels: pd.DataFrame, data: Data, is_chosen: bool) -> tuple[
 
 def _about_splits(levels: pd.DataFrame, data: Data, is_decided: bool) -> tuple[str, list[str]]:
     """Why folders that are named like splits leave the reading open, and the keys for each."""
-    for level, cells in levels.items() if not data.split else []:
+    if data.split:
+        return "", []
+    for level, cells in levels.items():
         words = {name: split_word(name) for name in _names(cells)}
         if len({SPLITS[word] for word in words.values() if word}) < 2:
             continue
@@ -147,12 +144,12 @@ def _about_splits(levels: pd.DataFrame, data: Data, is_decided: bool) -> tuple[s
         plain = {SPLITS[word] for name, word in words.items() if plain_form(name) == word}
         cause, keep = f"{level} is named like splits", f"`split: {level}`"
         if (odd := [name for name in words if plain_form(name) not in SPLITS]) and len(plain) > 1:
-            cause, keep = f"{listing(odd)} stands beside the splits", _ignoring(odd, data)
+            cause, keep = f"{listing(odd)} stands beside the splits", line_for("ignore", odd, data)
         elif odd:
             found = "|".join(sorted(filter(None, {*words.values()})))
             keep = f"`extract: {{{level}: '(?i)(?P<part>{found})'}}` and `split: part`"
             if others := [name for name in odd if not words[name]]:
-                keep += f" and {_ignoring(others, data)}"
+                keep += f" and {line_for('ignore', others, data)}"
         return cause, [
             f"to keep that split, {keep}, with {keys}",
             f"to make a new one across them, `test: 0.3`, with {keys}",
@@ -167,7 +164,8 @@ def other_readings(cells: pd.DataFrame, given: Data, data: Data, folds: int) -> 
     # Classes that were chosen may be called train and test.
     others = levels.drop(columns=[label] if is_chosen else [], errors="ignore")
     cause, ways = _about_splits(others, data, folds > 1 or "test" in given.model_fields_set)
-    cause, ways = (cause, ways) if cause else _about_unsorted(levels, data, is_chosen)
+    if not cause:
+        cause, ways = _about_unsorted(levels, data, is_chosen)
     if not cause and not is_chosen:
         keys = [data.group, data.site, data.reference, data.difficulty]
         used = {name for key in keys for name in columns_in(key)} - {label}

@@ -22,10 +22,10 @@ from easyfirst.data.tables.rows import (
     LIKELY_UNSURE,
     TableRows,
     blank_or_unsure,
-    line_for,
 )
 from easyfirst.data.tables.text import (
     each,
+    line_for,
     messages_for,
     natural,
     number,

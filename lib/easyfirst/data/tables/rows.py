@@ -1,6 +1,5 @@
 """The table's rows that a study asks for, each with its image and what it says of that image."""
 
-import json
 import re
 from collections.abc import Sequence
 from functools import partial
@@ -19,6 +18,7 @@ from easyfirst.data.tables.text import (
     SPLITS,
     UNCALCULATED,
     each,
+    line_for,
     messages_for,
     natural,
     number,
@@ -45,11 +45,6 @@ def _spellings(words: str) -> set[str]:
 LIKELY_BLANKS |= _spellings(UNREAD)
 LIKELY_UNSURE = _spellings(UNSURE)  # these may be a class, but never a side of a merged one
 IF_BLANK = "If it marks a blank, list it in `data.missing`"
-
-
-def line_for(key: str, words: Sequence[str], data: Data) -> str:
-    """With what the key already lists, which a new line would replace."""
-    return f"`{key}: {json.dumps([*getattr(data, key), *words], ensure_ascii=False)}`"
 
 
 def blank_or_unsure(words: Sequence[str], data: Data) -> str:

@@ -1,16 +1,18 @@
 """What makes two cells the same, and how one fault on many rows is told."""
 
+import json
 import math
 import re
 import unicodedata
 from collections import Counter
-from collections.abc import Callable, Iterable
+from collections.abc import Callable, Iterable, Sequence
 from functools import lru_cache
 from typing import Any
 
 import pandas as pd
 
 from easyfirst.errors import listing
+from easyfirst.settings import Data
 
 EXAMPLES = 3
 CERTAIN_BLANKS = {"na", "n/a", "nan", "null", "#n/a", "-"}
@@ -87,6 +89,11 @@ def each(column: pd.Series, change: Callable[[Any], Any]) -> pd.Series:
     """`change` applied once for each different cell."""
     codes, cells = pd.factorize(column, use_na_sentinel=False)
     return pd.Series(list(map(change, cells)), dtype=object)[codes].set_axis(column.index)
+
+
+def line_for(key: str, words: Sequence[str], data: Data) -> str:
+    """With what the key already lists, which a new line would replace."""
+    return f"`{key}: {json.dumps([*getattr(data, key), *words], ensure_ascii=False)}`"
 
 
 def place(rows: pd.DataFrame) -> str:
