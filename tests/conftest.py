@@ -28,7 +28,7 @@ def shown(monkeypatch):
     def savefig(figure, file, format, **_):
         if format == "png":
             figure.draw_without_rendering()
-        file.write(b"/Creator (easyfirst)")
+        file.write(b"a figure")
 
     monkeypatch.setattr("easyfirst.show.page._show", bundles.append)
     monkeypatch.setattr("matplotlib.figure.Figure.savefig", savefig)

@@ -23,19 +23,22 @@ def test_what_rests_on_an_arm_leaves_with_it(study, monkeypatch, capsys, how):
     monkeypatch.setattr("easyfirst.show.page._show", lambda bundle: None)
     page, train = Page(study), study.cohort.train
     study.train("vanilla", [Stage(train)])
-    page.table(tables.schedule(study, ["vanilla"]), "plain", "Vanilla alone")
     study.train("mine", [Stage(train[:40])])
     page.table(tables.schedule(study, ["mine"]), "mine", "Mine")
     verdict.save(study, [verdict.judge(study, "mine", "vanilla")], [])
     methods.save(study)
+    (study.outputs / "tables/own.csv").write_text("the user's")
     if how == "forgotten":
         study.forget("mine")
     else:
         study.train("mine", [Stage(train[:30])])
     for name in ("tables/mine.csv", "tables/mine.tex", "methods.md", "verdict.csv"):
-        assert not (study.out / name).exists() and (study.out / "store/withdrawn" / name).exists()
-    assert (study.out / "tables/plain.csv").exists()
-    assert "'mine' has changed, so what rested on it has moved" in capsys.readouterr().err
+        assert not (study.out / name).exists()
+    assert (study.outputs / "tables/own.csv").read_text() == "the user's"
+    assert (
+        "'mine' has changed. So what was written by hand before is removed"
+        in capsys.readouterr().err
+    )
 
 
 @pytest.mark.slow
@@ -84,8 +87,8 @@ def test_a_seed_past_the_studys_stays_out_of_its_results(study_file, capsys):
         study.train("vanilla", [Stage(study.cohort.train)])
         assert study.outputs
     assert set(pd.read_csv(study.out / "results.csv").seed) == {0, 1}
-    assert 2 in set(pd.read_csv(study.out / "by-hand/seeds-2/results.csv").seed)
-    assert "without seed 2" in capsys.readouterr().err
+    assert 2 in set(pd.read_csv(study.out / "by-hand/results.csv").seed)
+    assert "holds the outputs of seeds 0, 1" in capsys.readouterr().err
 
 
 @pytest.mark.parametrize(("key", "said"), [("folds=2", "folds from 1 to 2"), ("private=true", "")])
@@ -121,6 +124,6 @@ def test_a_folder_that_a_correction_changes_opens_and_says_why_it_trains_again(t
     assert study.results.test_auc("vanilla") == pytest.approx(
         old.query(f"{held_out} and arm == 'vanilla'").value.mean()
     )
-    assert "test images no longer help to set the window" in capsys.readouterr().err
+    assert "its data now reads otherwise" in capsys.readouterr().err
     study.train("other", [Stage(study.cohort.train)])
     assert study.results.arms == ["other"]

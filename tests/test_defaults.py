@@ -358,7 +358,7 @@ def test_a_rare_class_is_named_in_the_results_and_by_the_exported_model(folder, 
     values = study.results.values().query("protocol == 'held_out' and stratum == 'all'")
     assert values.set_index("metric").value.balanced_accuracy == pytest.approx(recalls.mean())
 
-    records.save(study, [], [])
+    records.save_questions(study, [], {})
     export_arm(study.out, "vanilla", folder.path / "model", None)
     said = easyfirst("predict", folder.path / "model", folder.path / "f.csv").stdout
     named = pd.read_csv(io.StringIO(said), index_col="image").prediction
@@ -368,7 +368,7 @@ def test_a_rare_class_is_named_in_the_results_and_by_the_exported_model(folder, 
 def test_predict_needs_a_header_and_finds_the_studys_column_of_names(folder):
     study = rare_class(folder, [0.5, 0.5], count=100)
     study.train("unasked", [Stage(study.cohort.train, size=40)])
-    records.save(study, [], [])
+    records.save_questions(study, [], {})
     export_arm(study.out, "unasked", model := folder.path / "model", None)
     table, new = pd.read_csv(folder.path / "f.csv"), folder.path / "new.csv"
     table.to_csv(new, header=False, index=False)
@@ -387,7 +387,7 @@ def test_predict_refuses_another_size_and_uses_a_given_normalisation(folder):
     expected = (study.cohort.pixels[0, 0, 0, 0] / 255 - np.array(overlay["mean"])) / overlay["std"]
     np.testing.assert_allclose(seen[0, :, 0, 0], expected, atol=1e-5)
 
-    records.save(study, [], [])
+    records.save_questions(study, [], {})
     export_arm(study.out, "vanilla", exported := folder.path / "model", None)
     assert timm.create_model(f"local-dir:{exported}", pretrained=True).conv1.in_channels == 3
     save_noise(folder.path / "images" / "larger.png", size=(16, 16))

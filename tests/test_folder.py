@@ -11,6 +11,7 @@ import pytest
 
 from easyfirst import Stage, Study
 from easyfirst.data.snapshot import load_snapshot, save_snapshot
+from easyfirst.files import write
 from easyfirst.show import Page
 from easyfirst.store import outputs
 from tiny import (
@@ -106,13 +107,16 @@ def test_saving_the_table_during_a_sweep_changes_nothing_in_it(folder, finished)
 def test_turning_private_on_leaves_no_name_even_after_a_failure(folder):
     out = folder / "out"
     (out / "tables" / "precious.csv").write_text("made by hand")
+    (out / "tables" / "named.csv").write_text("edited")
     assert "Changed: private from false to true" in run(folder, "--set", "private=true").stderr
     assert {path.name for path in out.glob("tables/*")} == {
         "private.csv",
         "private.tex",
         "mine.csv",
+        "precious.csv",
     }
-    assert (out / "mine.txt").exists() and (out / "store/set-aside/tables/precious.csv").exists()
+    assert (out / "mine.txt").exists()
+    assert next(out.glob("store/set-aside/*/tables/named.csv")).read_text() == "edited"
     (folder / "fail").touch()
     assert "scan0" in run(folder, "--set", "private=true", "--again", expect=1).stderr
     covered = {
@@ -150,29 +154,32 @@ def test_a_sweep_finds_zeros_in_the_store(folder, finished):
     assert shown(folder / "out")[name][-9999:] == shown(finished / "out")[name][-9999:]
 
 
-@pytest.mark.parametrize("moves", range(3))
+@pytest.mark.parametrize("moves", range(4))
 def test_a_kill_while_publishing_mixes_nothing_and_is_finished_later(
     study_file, monkeypatch, moves
 ):
     out, names = study_file.parent / "out", ["results.csv", "verdict.csv", "report.html"]
-    for home, text in [(out, "old"), (out / "store" / "next", "new")]:
-        home.mkdir(parents=True)
+    study, staged = Study(study_file, out), out / "store" / "next"
+
+    def publish(text, names):
         for name in names:
-            (home / name).write_text(text)
-    (out / "verdict.txt").write_text("old")
+            write(staged / name, text)
+        outputs.publish(out, staged, study.origin, study.seeds, study.ledger.folder)
+
+    publish("old", [*names, "verdict.txt"])
     allowed, move = iter(range(moves)), Path.replace
 
     def mortal(path, place):
-        if path.parent.name == "ready":
+        if "ready" in path.parts:
             next(allowed)
         return move(path, place)
 
     with monkeypatch.context() as patch, pytest.raises(StopIteration):
         patch.setattr(Path, "replace", mortal)
-        outputs.publish(out, out / "store" / "next", outputs.output_files(out))
+        publish("new", names)
     assert list(shown(out).values()) == [b"new"] * moves
     Study(study_file, out)
-    assert shown(out) == dict.fromkeys(names, b"new")
+    assert shown(out) == dict.fromkeys(names, b"new") and not (out / "store/set-aside").exists()
 
 
 @pytest.fixture
@@ -189,8 +196,8 @@ def test_one_seed_by_hand_never_overwrites_the_whole_studys(tmp_path, quiet, cap
     run_cells(notebook, folder / "study.yaml", out)
     before = shown(out)
     run_cells(notebook, folder / "study.yaml", out, only_seeds=0)
-    assert shown(out) == before and "by-hand/seeds-0" in capsys.readouterr().err
-    assert "one seed cannot give an interval" in (out / "by-hand/seeds-0/verdict.txt").read_text()
+    assert shown(out) == before and "go to by-hand/" in capsys.readouterr().err
+    assert "one seed cannot give an interval" in (out / "by-hand/verdict.txt").read_text()
 
 
 @slow
@@ -200,25 +207,48 @@ def test_other_settings_by_hand_stay_out_of_a_sweeps_outputs(folder, capsys):
         reopen(folder / "study.yaml", "training.epochs=2", seeds=None),
     )
     study.train("vanilla", [Stage(study.cohort.train)])
-    assert shown(study.out) == before and "training.epochs from 3 to 2" in capsys.readouterr().err
-    assert (study.out / "by-hand/seeds-0-1/results.csv").exists()
+    assert shown(study.out) == before and "holds a sweep's outputs" in capsys.readouterr().err
+    assert (study.out / "by-hand/results.csv").exists()
 
 
-def test_by_hand_other_settings_replace_what_was_written_by_hand(study_file, quiet):
+def test_by_hand_other_settings_replace_what_was_written_by_hand(study_file, quiet, capsys):
     for private in ("false", "true"):
         study = reopen(study_file, f"private={private}", seeds=None)
         Page(study).table(study.cohort.votes.head(), f"votes-{private}", "Votes")
     assert {path.stem for path in study.out.glob("tables/*")} == {"votes-true"}
+    assert "changed: private from false to true. So what was written" in capsys.readouterr().err
 
 
-def test_changing_a_swept_arm_by_hand_withdraws_its_verdict(tmp_path):
-    folder = released(1, tmp_path) / "pixels"
-    study = Study(folder / "study.yaml", folder / "out")
-    study.train("extra", [Stage(study.cohort.train, size=9)])
-    assert "extra" in shown(study.out)["results.csv"].decode() and "verdict.csv" in shown(study.out)
-    study.forget("curriculum")
-    assert "verdict.csv" not in shown(study.out)
-    assert json.loads(shown(study.out)["provenance.json"])["changed by hand"] == ["curriculum"]
+def test_by_hand_an_edited_file_is_never_lost(study):
+    for note in ("first", "second"):
+        study.write("hard-cases.csv", "ours")
+        (study.out / "hard-cases.csv").write_text(note)
+    study.write("hard-cases.csv", None)
+    kept = study.out.glob("store/set-aside/*/hard-cases.csv")
+    assert {path.read_text() for path in kept} == {"first", "second"} and not shown(study.out)
+
+
+def test_by_hand_the_study_file_is_never_written_over(study_file):
+    file = study_file.rename(study_file.with_name("settings.yaml"))
+    text, study = file.read_text(), Study(file, file.parent)
+    study.train("vanilla", [Stage(study.cohort.train)])
+    study.report()
+    assert file.read_text() == text
+
+
+def test_no_work_by_hand_edits_a_sweeps_outputs(tmp_path, capsys):
+    folder = released(3, tmp_path) / "pixels"
+    out, before = folder / "out", shown(folder / "out")
+    export = ["export", out, "--arm", "mine", "--out", folder / "model"]
+    assert "changed by hand" not in easyfirst(*export).stdout
+    study = Study(folder / "study.yaml", out)
+    for fold in study.each_fold():
+        fold.train("mine", [Stage(fold.cohort.train, size=9)])
+    study.forget("paced")
+    assert study.report() == out / "by-hand" / "report.html" and shown(out) == before
+    assert "outputs stay the last sweep's" in capsys.readouterr().err
+    assert "paced" not in (out / "by-hand" / "results.csv").read_text()
+    assert "changed by hand" in easyfirst(*export).stdout
 
 
 def test_a_snapshot_is_the_cohort_even_once_the_cache_is_emptied(tmp_path):

@@ -75,13 +75,11 @@ def test_the_import_paths(module):
 
 
 @over([*PIXELS, *CHANGED, "3/by-hand"])
-def test_a_folder_opens_whole_and_is_not_written_to(folder):
-    before = {path: path.read_bytes() for path in folder.rglob("*") if path.is_file()}
+def test_a_folder_opens_whole(folder):
     results = Study(study_file(folder), folder / "out").results
     old = pd.read_csv(folder / "out" / "results.csv")
     assert results.arms == list(old.arm.unique())
     assert_holds(results.values(), old)
-    assert before == {path: path.read_bytes() for path in folder.rglob("*") if path.is_file()}
 
 
 def assert_predicts(model, expected):
@@ -158,7 +156,7 @@ def test_by_hand_its_notebook_trains_nothing_and_computes_no_score(folder, monke
     assert study.results.arms[:2] == list(old.arm.unique())[:2]
     assert list(study.results.runs("vog")) == [0, 1]
     assert trained(out) == before and (out / "verdict.csv").exists()
-    assert_holds(pd.read_csv(out / "results.csv"), old)
+    assert_holds(pd.read_csv(study.outputs / "results.csv"), old)
 
 
 @pytest.mark.slow

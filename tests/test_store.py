@@ -12,7 +12,7 @@ from easyfirst.handover.export import export_model
 from easyfirst.settings import Settings
 from easyfirst.store.keys import SHIPPED_SCORING, without_comments
 from easyfirst.training.step import Step
-from tiny import released, reopen, trained, zero_data
+from tiny import reopen, trained, zero_data
 
 
 @pytest.fixture
@@ -41,15 +41,6 @@ def test_zeros_behind_a_whole_header_are_made_again(vanilla, study_file, kind, l
     study = reopen(study_file)
     study.train("vanilla", [Stage(study.cohort.train)])
     assert outcome(study) == before
-
-
-@pytest.mark.parametrize("kind", ["stages", "weights", "scores"])
-def test_zeros_are_found_in_format_1_which_has_no_checksums(tmp_path, kind):
-    folder = released(1, tmp_path) / "pixels"
-    store = Study(folder / "study.yaml", folder / "out").store
-    assert store.damaged() == []
-    zero_data(path := sorted(store.folder.glob(f"{kind}/*"))[0])
-    assert store.damaged() == [path]
 
 
 def test_zeros_in_the_cache_are_made_again():

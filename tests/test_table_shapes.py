@@ -13,11 +13,12 @@ import pandas as pd
 import pytest
 import yaml
 
-from easyfirst import Stage, Study
+from easyfirst import Study
 from easyfirst.data.loading import load_cohorts
 from easyfirst.data.summary import summarise
 from easyfirst.data.tables.names import ANYTHING, Names
 from easyfirst.errors import UserError
+from easyfirst.files import write
 from easyfirst.settings.studyfile import load_settings, settings_text
 from tiny import SHARED, easyfirst, needs_shared, save_noise
 
@@ -349,7 +350,7 @@ def test_other_columns_reach_the_cohort_and_no_key(read, wide, tmp_path):
     assert cohort.contents() != before.contents()
 
 
-def test_rare_subtypes_do_not_skew_a_split_and_a_folder_keeps_its_own(read, tmp_path, monkeypatch):
+def test_rare_subtypes_do_not_skew_a_split_and_a_folder_keeps_its_own(read, tmp_path):
     findings = ["clear"] * 30 + ["A"] * 6 + ["B"] * 4 + [f"rare {at}" for at in range(20)]
     table = pd.DataFrame({"image": range(60), "finding": findings})
     for at in table.image:
@@ -359,12 +360,13 @@ def test_rare_subtypes_do_not_skew_a_split_and_a_folder_keeps_its_own(read, tmp_
         return list(read(table, "label: finding, normal: clear", out).test.groupby("target").size())
 
     assert tested("new") == [9, 9]
-    with monkeypatch.context() as patch:
-        patch.setattr("easyfirst.study.cohorts_for", lambda own, _: load_cohorts(own, even=False))
-        old = Study(tmp_path / "study.yaml", tmp_path / "by hand")
-        old.train("vanilla", [Stage(old.cohort.train)])
-    (tmp_path / "swept").mkdir()
-    old.cohort.table.to_csv(tmp_path / "swept" / "split.csv")
+    settings = load_settings(tmp_path / "study.yaml")
+    (skewed,) = load_cohorts(settings, even=False)
+    for name in ("by hand", "swept"):
+        write(tmp_path / name / "store" / "format.json", '{"format": 1}')
+    key = "d5d2ffb43d70ab136bd0d773590d3d4b"  # as format 1 named these arms
+    (tmp_path / "by hand" / "store" / "arms" / key).mkdir(parents=True)
+    skewed.table.to_csv(tmp_path / "swept" / "split.csv")
     assert tested("by hand") == tested("swept") == [9, 3]
     folds = load_cohorts(load_settings(tmp_path / "study.yaml", ["folds=3"]))
     assert all(8 <= size <= 12 for each in folds for size in each.test.groupby("target").size())

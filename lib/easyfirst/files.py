@@ -99,6 +99,11 @@ def as_text(text: str) -> str:
     return "'" + text if re.match(r"[=@\t\r]|[+-](?![\d.]*$|[\d.]+e[-+]\d+$)", text) else text
 
 
+def from_text(cell: str) -> str:
+    """Undoes `as_text`."""
+    return cell[1:] if as_text(cell[1:]) == cell else cell
+
+
 def escape_markdown(text: str) -> str:
     return re.sub(r"([\\`*\[\]<>$&]|\b_|_\b)", r"\\\1", text)
 

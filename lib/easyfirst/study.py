@@ -5,7 +5,6 @@ from __future__ import annotations
 import copy
 import warnings
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
-from dataclasses import asdict, replace
 from functools import cached_property, partial
 from pathlib import Path
 from typing import TYPE_CHECKING, Any, Literal
@@ -20,7 +19,7 @@ from easyfirst.data.summary import in_short
 from easyfirst.errors import NotTrainedError, UserError, notice, suggest
 from easyfirst.evaluation.predictions import gather
 from easyfirst.evaluation.results import Results
-from easyfirst.files import BUNDLE
+from easyfirst.files import BUNDLE, write
 from easyfirst.settings import Network, Settings, Training
 from easyfirst.settings.studyfile import (
     chosen_fold,
@@ -29,14 +28,13 @@ from easyfirst.settings.studyfile import (
     find_study,
     load_settings,
 )
+from easyfirst.store import migrate
 from easyfirst.store.arms import Ledger, Run
 from easyfirst.store.cohorts import CohortRecord, CohortRecords
-from easyfirst.store.earlier import Earlier, find_earlier
-from easyfirst.store.format1 import cohorts_for, completed
 from easyfirst.store.job import Job
 from easyfirst.store.keys import arm_settings, arms_key, history_key, score_key
 from easyfirst.store.origin import Origin
-from easyfirst.store.outputs import HandOutputs, finish_publishing
+from easyfirst.store.outputs import RESULTS, ByHand
 from easyfirst.store.stages import Store
 from easyfirst.training.arm import Arm, Schedule, own_cohort, own_settings
 from easyfirst.training.roster import Roster
@@ -76,31 +74,40 @@ class Study:
             self.settings = load_settings(file)
         self.out = Path(out or default_out(file, self.settings)).expanduser().absolute()
         self.seeds = chosen_seeds(only_seeds, self.settings.seeds)
-        self.store = Store(self.out)
-        finish_publishing(self.out)
+        self.fold, self._file = chosen_fold(fold, self.settings.folds), file
         job = Job.current(self.out)
-        self.fold = chosen_fold(fold, self.settings.folds)
-        self._given, self._has_said_why = self.settings, False
-        self.refusal: UserError | None = None
-        try:
-            if inputs:
-                self.cohorts = load_cohorts(self.settings, given=inputs)
-            elif job:
-                self.cohorts = load_snapshot(job.snapshot, self.settings)
-            else:
-                self.cohorts = cohorts_for(self.settings, self.out)
-        except UserError as error:
-            # What is refused today stops training, and never a stored folder from opening.
-            if job or not (earlier := find_earlier(self.settings, self.out, None)):
-                raise
-            self.settings, self.cohorts, self.refusal = earlier.settings, earlier.cohorts, error
-            self._earlier = earlier
+        readable = self.out if job else migrate.upgrade(self.out)
+        self.store, self._given = Store(readable), self.settings
+        self._earlier: migrate.Earlier | None = None
+        self.refusal: UserError | None = None  # what stops training, though the results open
+        if inputs:
+            self.cohorts = load_cohorts(self.settings, given=inputs)
+        elif job:
+            self.cohorts = load_snapshot(job.snapshot, self.settings)
+        else:
+            self._read_files(readable)
+        if readable != self.out:
+            self.refusal = UserError(f"{self.out} is read-only. To train, copy it or set `out`.")
         self.cohort = self.cohorts[self.fold - 1]
         self.settings = self.settings.for_images(self.cohorts[0].augment)
         self.fingerprint = arms_key(self.cohorts, self.settings)
         self.origin = Origin.of(self.settings, self.cohorts)
         self._in_fold = {self.fold: self}  # `each_fold` adds the others, which share this
         self.work_for(job)
+
+    def _read_files(self, out: Path) -> None:
+        try:
+            self.cohorts = migrate.cohorts_for(self.settings, out)
+        except UserError as error:
+            if not (earlier := migrate.take_over(out, self.settings, None)):
+                raise
+            self._earlier, self.refusal = earlier, error
+            self.settings, self.cohorts = earlier.settings, earlier.cohorts
+            notice(f"This folder's results are shown, but nothing can be trained. {error}")
+        else:
+            if earlier := migrate.take_over(out, self.settings, self.cohorts):
+                self._earlier = earlier
+                notice(f"{earlier.why} Its results are shown until an arm is trained.")
 
     @classmethod
     def from_frame(
@@ -138,13 +145,15 @@ class Study:
 
     def work_for(self, job: Job | None) -> None:
         """Under a sweep, arms and outputs wait in the job's folder until the run is whole."""
-        self._job, home = job, job.outputs if job else self.out
+        self._job, home = job, job.outputs if job else self.store.folder.parent
         self._cohorts = CohortRecords(self.store.folder / "cohorts")
-        self.ledger = Ledger(home / "store" / "arms" / self.fingerprint, self._complete)
-        earlier = self.earlier
-        had_arms = self.ledger.folder.exists() or bool(earlier and not earlier.reasons)
-        self._by_hand = HandOutputs(self.out, self.origin, self.seeds, self.fold, had_arms)
-        on_change = (lambda arm: None) if job else self._by_hand.arm_changed
+        self.ledger = Ledger(home / "store" / "arms" / self.fingerprint)
+        self._by_hand = by_hand = ByHand(self.out, self.origin, self.seeds, self._file)
+
+        def on_change(arm: str) -> None:
+            if not job:
+                by_hand.arms_changed(f"'{arm}' has changed")
+
         self._roster = Roster(self.settings, self.store, self.ledger, self._cohorts, job, on_change)
         self.results = Results(
             self.store,
@@ -157,63 +166,32 @@ class Study:
             self.settings.verdict_stage,
         )
 
-    def _recorded(self) -> list[Run]:
-        self._roster.queue.finish()
-        if self._job:
-            return self.ledger.runs()
-        if self.earlier and not self._has_said_why:
-            self._has_said_why = True
-            if self.refusal:
-                notice(
-                    f"This folder's results are shown, but nothing can be trained. {self.refusal}"
-                )
-            elif self.earlier.reasons:
-                notice(f"{self.earlier.why} Its results are shown until an arm is trained.")
-        return self.stored_runs()
-
-    @cached_property
-    def _earlier(self) -> Earlier | None:
-        return find_earlier(self._given, self.out, self.cohorts)
-
     @property
-    def earlier(self) -> Earlier | None:
+    def earlier(self) -> migrate.Earlier | None:
         """What an earlier release stored for this study, until today's has trained an arm."""
-        is_new = self._job or (self.store.folder / "arms" / self.fingerprint).exists()
+        is_new = self._job or (self.ledger.folder.exists() and not self.refusal)
         return None if is_new else self._earlier
 
-    def stored_runs(self) -> list[Run]:
-        """Those in the study's folder, but for any that rest on a key which has since changed."""
-        earlier, now = self.earlier, arm_settings(self.settings)
-        folder = earlier.ledger if earlier else self.store.folder / "arms" / self.fingerprint
-        runs = Ledger(folder, self._complete).runs()
-        if earlier:
-            runs = [replace(run, rests_on=earlier.rests_on(asdict(run))) for run in runs]
+    def _recorded(self) -> list[Run]:
+        """But for any runs that rest on a key which has since changed."""
+        self._roster.queue.finish()
+        runs = self.earlier.runs if self.earlier else self.ledger.runs()
+        now = arm_settings(self.settings)
         return [run for run in runs if all(now[key] == was for key, was in run.rests_on.items())]
-
-    def _take_over_earlier_arms(self) -> None:
-        if (earlier := self.earlier) and not earlier.reasons:
-            with self.store.lock("earlier"):
-                if self.earlier:
-                    earlier.copy_to(self.ledger.folder)
-
-    @property
-    def arms_in_use(self) -> list[str]:
-        """Those that this object has trained or read, on which its tables and figures may rest."""
-        return sorted({*self._roster.arms, *self.results.asked})
-
-    @cached_property
-    def _cohort_of_task(self) -> dict[str, str]:
-        usual = self.earlier.cohorts[0] if self.earlier else self.cohort
-        cohorts = filter(None, [usual, usual.by_subtype(self.settings.vog.classes)])
-        return {cohort.task: self._cohorts.add(cohort, save=False) for cohort in cohorts}
-
-    def _complete(self, runs: dict[Path, dict[str, Any]]) -> list[dict[str, Any]]:
-        return completed(runs, self.settings, self._cohort_of_task)
 
     @property
     def outputs(self) -> Path:
         """Where this run's tables, figures and verdict are written."""
         return self._job.outputs if self._job else self._by_hand.folder()
+
+    def write(self, name: str, content: bytes | str | None) -> None:
+        """One of this run's outputs, which leaves when they do. None removes it."""
+        if not self._job:
+            self._by_hand.remove(name) if content is None else self._by_hand.write(name, content)
+        elif content is None:
+            (self.outputs / name).unlink(missing_ok=True)
+        else:
+            write(self.outputs / name, content)
 
     @cached_property
     def subtypes(self) -> Cohort | None:
@@ -280,7 +258,8 @@ class Study:
             about,
             controls,
         )
-        self._take_over_earlier_arms()
+        if self.earlier:
+            self._by_hand.arms_changed("The earlier release's arms leave the results")
         try:
             self._roster.train(defined, self.seeds)
         finally:
@@ -290,7 +269,6 @@ class Study:
         """Take an arm out of the results, for every seed. Its stages stay stored."""
         if arm not in (known := [*(run.arm for run in self._recorded()), *self._roster.arms]):
             raise NotTrainedError(f"There is no arm '{arm}' to forget.{suggest(str(arm), known)}")
-        self._take_over_earlier_arms()
         if self.earlier:
             raise UserError(f"'{arm}' is an earlier release's, and leaves once any arm is trained.")
         self._roster.forget(arm)
@@ -301,9 +279,9 @@ class Study:
             study.results.refresh()
         if not self._job and self.ledger.folder.exists():  # a sweep writes them at its end
             with self.store.lock("results"):
-                self.results.write(self._by_hand.folder(of_these_seeds=False))
+                self._by_hand.write(RESULTS, self.results.as_csv(), of_all_seeds=True)
                 if max(self.seeds) >= self.settings.seeds and self.outputs != self.out:
-                    self.results.write(self.outputs, with_unplanned=True)
+                    self.write(RESULTS, self.results.as_csv(with_unplanned=True))
 
     def compare(
         self,

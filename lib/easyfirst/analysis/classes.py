@@ -7,18 +7,24 @@ import pandas as pd
 
 from easyfirst.analysis.summaries import chosen_values
 from easyfirst.evaluation import metrics
+from easyfirst.evaluation.predictions import Scores, scores_so_far
 from easyfirst.evaluation.results import Results
 
 FALSE_ALARMS = np.linspace(0, 1, 201)
 
 
+def _models(scores: Scores) -> Iterator[tuple[int, np.ndarray, np.ndarray, np.ndarray]]:
+    """For each seed and fold: the seed, the labels, the probabilities and the classes named."""
+    targets, folds = scores.images.target.to_numpy(), scores.images.fold.to_numpy()
+    for rows in (folds == fold for fold in np.unique(folds)):
+        for seed, probabilities in scores.by_seed.items():
+            yield seed, targets[rows], probabilities[rows], scores.named[seed][rows]
+
+
 def _confusions(results: Results, arm: str) -> Iterator[tuple[int, np.ndarray]]:
     """For each model, its seed and its counts at its own threshold."""
-    for view in results.by_fold(arm):
-        labels, classes = view.cohort(arm).test.target.to_numpy(), view.cohort(arm).classes
-        for seed, choice in view.chosen(arm).items():
-            decided = metrics.decide(choice.test, choice.threshold)
-            yield seed, metrics.confusion(labels, decided, len(classes))
+    for seed, labels, probabilities, named in _models(scores_so_far(results, arm, "test")):
+        yield seed, metrics.confusion(labels, named, probabilities.shape[1])
 
 
 def confusion_matrix(results: Results, arm: str) -> pd.DataFrame:
@@ -50,14 +56,12 @@ def roc_curves(results: Results, arm: str) -> pd.DataFrame:
     """Sensitivity at each rate of false alarms, for each class and seed, averaged over folds."""
     from sklearn.metrics import roc_curve
 
-    curves = []
-    for view in results.by_fold(arm):
-        labels, classes = view.cohort(arm).test.target.to_numpy(), view.cohort(arm).classes
-        for seed, choice in view.chosen(arm).items():
-            for k in metrics.scored_classes(labels, len(classes)):
-                found = np.interp(FALSE_ALARMS, *roc_curve(labels == k, choice.test[:, k])[:2])
-                curve = {"false alarms": FALSE_ALARMS, "sensitivity": found, "class": classes[k]}
-                curves.append(pd.DataFrame(curve).assign(seed=seed))
+    curves, scores = [], scores_so_far(results, arm, "test")
+    for seed, labels, probabilities, _ in _models(scores):
+        for k in metrics.scored_classes(labels, len(scores.classes)):
+            found = np.interp(FALSE_ALARMS, *roc_curve(labels == k, probabilities[:, k])[:2])
+            curve = {"false alarms": FALSE_ALARMS, "sensitivity": found, "class": scores.classes[k]}
+            curves.append(pd.DataFrame(curve).assign(seed=seed))
     return (
         pd.concat(curves)
         .groupby(["class", "seed", "false alarms"], sort=False, as_index=False)

@@ -4,21 +4,25 @@ A notebook's verdict and `easyfirst compare` both come from here. It needs no st
 """
 
 from collections.abc import Iterable, Mapping, Sequence
-from itertools import pairwise
+from functools import partial
+from itertools import pairwise, product
+from pathlib import Path
 from typing import Any, NamedTuple
 
 import numpy as np
 import pandas as pd
 
+from easyfirst.analysis.picks import Picks, with_picks
 from easyfirst.data.splits import linked
 from easyfirst.errors import UserError, listing
 from easyfirst.evaluation.predictions import Scores, gather, scores_of
 from easyfirst.evaluation.results import Results
-from easyfirst.files import csv_text
+from easyfirst.files import csv_text, from_text
 from easyfirst.statistics import Comparison, compare, compare_external
 
 HELPS, HURTS = "helps", "hurts"
 NO_MATTER, INCONCLUSIVE = "no difference that matters", "inconclusive"
+FILE, ROLES = "comparisons.csv", ("baseline", "control", "other", "condition")
 SPLIT_OF = {"auc": "test", "external_auc": "external"}
 
 
@@ -29,17 +33,17 @@ class Planned(NamedTuple):
     against: str
     metric: str
     confidence: float
-    role: str  # baseline, control, other or condition
+    role: str
     # Each arm's optimiser steps. Only a question has them, unless it says `controls: false`.
     steps: int | None = None
     against_steps: int | None = None
 
     @classmethod
     def of(cls, cells: Mapping[Any, str]) -> "Planned":
-        """From a row of the file. Earlier releases wrote no steps."""
+        """From a row of the file, which need not have the steps."""
         arm, against, metric, confidence, role = (cells[name] for name in cls._fields[:5])
         steps = (int(cells[name]) if cells.get(name) else None for name in cls._fields[5:])
-        return cls(arm, against, metric, float(confidence), role, *steps)
+        return cls(from_text(arm), from_text(against), metric, float(confidence), role, *steps)
 
 
 class Row(NamedTuple):
@@ -141,11 +145,15 @@ def judge_pair(plan: Planned, ours: Scores, theirs: Scores, margin: float) -> tu
     return Row(plan.arm, plan.against, found, INCONCLUSIVE if blind else read(found, margin)), blind
 
 
+def _spans(plans: Sequence[Planned]) -> list[slice]:
+    """Where each comparison's rows are, with those of any controls."""
+    edges = [at for at, plan in enumerate(plans) if plan.role != "control"]
+    return [slice(start, end) for start, end in pairwise([*edges, len(plans)])]
+
+
 def by_question(plans: Sequence[Planned]) -> list[slice]:
     """Where each question's rows are: its baseline's, and then its controls'."""
-    edges = [at for at, plan in enumerate(plans) if plan.role != "control"]
-    spans = pairwise([*edges, len(plans)])
-    return [slice(start, end) for start, end in spans if plans[start].role == "baseline"]
+    return [span for span in _spans(plans) if plans[span.start].role == "baseline"]
 
 
 def judge_plans(
@@ -165,6 +173,47 @@ def judge_plans(
             whole = combine(baseline, controls, outlasts(plans[at]))
             rows[at.start] = rows[at.start]._replace(verdict=whole)
     return rows, blind
+
+
+def decided(
+    results: Results, plans: Sequence[Planned], margin: float, picked: Picks | None = None
+) -> tuple[list[Row], list[bool]]:
+    """`judge_plans` on a study's own table. Each answer is worked out once."""
+
+    def judge(own: Sequence[Planned], members: Mapping[int, str]) -> tuple[list[Row], list[bool]]:
+        arms, rivals = [*members.values()] or [own[0].arm], [plan.against for plan in own]
+        for arm, rival in product(arms, rivals):
+            results.shared_test(arm, rival)
+        table = gather(results, dict.fromkeys([*arms, *rivals]), [])
+        return judge_plans(with_picks(table, {own[0].arm: members}), own, margin, results.folds)
+
+    found = []
+    for own in (plans[span] for span in _spans(plans)):
+        members = (picked or {}).get(own[0].arm, {})
+        found.append(results.once((*own, *members.items(), margin), partial(judge, own, members)))
+    return [row for rows, _ in found for row in rows], [b for _, blind in found for b in blind]
+
+
+def plans_csv(plans: Iterable[Planned]) -> str:
+    # As text, a confidence keeps every digit.
+    return csv_text(Planned._fields, ([*plan[:3], str(plan[3]), *plan[4:]] for plan in plans))
+
+
+def load_plans(folder: Path) -> list[Planned]:
+    if not (file := folder / FILE).exists():
+        return []
+    try:
+        rows = pd.read_csv(file, dtype=str, keep_default_na=False)
+        plans = list(map(Planned.of, rows.to_dict("records")))
+    except (ValueError, KeyError) as error:
+        raise UserError(f"{file} should have {','.join(Planned._fields)}: {error}") from None
+    for number, plan in enumerate(plans, 2):
+        if plan.metric not in SPLIT_OF or plan.role not in ROLES or not 0 < plan.confidence < 1:
+            raise UserError(
+                f"{file}, row {number}: the metric is one of {listing(list(SPLIT_OF))}, the role"
+                f" one of {listing(ROLES)}, and the confidence between 0 and 1."
+            )
+    return plans
 
 
 def verdict_csv(plans: Iterable[Planned], rows: Iterable[Row]) -> str:

@@ -8,15 +8,21 @@ import numpy as np
 import pandas as pd
 
 from easyfirst.analysis import records
-from easyfirst.analysis.comparisons import HELPS, HURTS, INCONCLUSIVE, NO_MATTER, Planned, Row
+from easyfirst.analysis.comparisons import (
+    HELPS,
+    HURTS,
+    INCONCLUSIVE,
+    NO_MATTER,
+    Planned,
+    Row,
+    decided,
+)
 from easyfirst.analysis.confidence import confidence_of
-from easyfirst.analysis.verdict import decided
 from easyfirst.analysis.wording import in_words
 from easyfirst.conditions import under
 from easyfirst.errors import counted, in_a_sentence
 from easyfirst.files import frame_csv
 from easyfirst.settings import Condition
-from easyfirst.store.outputs import write_result
 from easyfirst.study import Study
 
 FILE, KEYS = "conditions.csv", ["share", "readers", "wrong_labels", "epochs"]
@@ -97,15 +103,15 @@ def compare(
     plans = [
         Planned(*pair, "auc", level, "condition") for pair, level in zip(pairs, levels, strict=True)
     ]
-    rows = decided(study, plans)[0]
+    rows = decided(study.results, plans, study.settings.margin)[0]
     for cell, row in zip(cells, rows, strict=False):
         found = row.comparison
         cell |= dict(zip(["difference", "low", "high"], found.limits, strict=True))
         cell |= {"auc": found.baseline + found.difference, "verdict": row.verdict, "row": row}
     table = pd.DataFrame(cells, columns=[*COLUMNS, "condition", "row"])
     table = table.astype(dict.fromkeys(KEYS, float))
-    write_result(study.outputs, FILE, frame_csv(table[COLUMNS]), study.arms_in_use)
-    records.save(study, plans, rows, of_conditions=True)
+    study.write(FILE, frame_csv(table[COLUMNS]))
+    records.save_conditions(study, plans)
     return Found(table, (*trade, rows[-1]) if trade else None)
 
 

@@ -11,9 +11,9 @@ import pandas as pd
 from scipy.special import stdtrit
 
 from easyfirst.analysis.classes import FALSE_ALARMS
+from easyfirst.evaluation.metrics import kappa
 from easyfirst.evaluation.predictions import scores_so_far
 from easyfirst.files import frame_csv
-from easyfirst.store.outputs import write_result
 from easyfirst.study import Study
 
 FILE = "readers.csv"
@@ -56,10 +56,7 @@ def _kappas(one: np.ndarray, other: np.ndarray, group: np.ndarray, groups: int) 
         return by_group.sum(axis=0) - by_group
 
     ours, theirs, agreed = totals(one), totals(other), totals(one * other).sum(axis=1)
-    with np.errstate(divide="ignore", invalid="ignore"):
-        shared = theirs.sum(axis=1)
-        chance = (ours * theirs).sum(axis=1) / shared**2
-        return np.where(chance < 1 - 1e-9, (agreed / shared - chance) / (1 - chance), np.nan)
+    return kappa(agreed, (ours * theirs).sum(axis=1), theirs.sum(axis=1))
 
 
 def fair_kappas(
@@ -117,7 +114,7 @@ def against_readers(study: Study, arms: Sequence[str]) -> pd.DataFrame:
 
 
 def save(study: Study, table: pd.DataFrame) -> None:
-    write_result(study.outputs, FILE, frame_csv(table), study.arms_in_use)
+    study.write(FILE, frame_csv(table))
 
 
 def sentences(study: Study, table: pd.DataFrame) -> list[str]:

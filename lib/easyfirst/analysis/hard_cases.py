@@ -10,7 +10,6 @@ from easyfirst.analysis.dawid_skene import knows_readers, reader_doubt
 from easyfirst.files import frame_csv
 from easyfirst.scoring import scores_over_epochs
 from easyfirst.store.keys import history_key
-from easyfirst.store.outputs import write_result
 from easyfirst.study import Study
 
 FILE = "hard-cases.csv"
@@ -59,4 +58,4 @@ def gather(study: Study, arm: str) -> pd.DataFrame:
 
 
 def save(study: Study, cases: pd.DataFrame) -> None:
-    write_result(study.outputs, FILE, frame_csv(cases), study.arms_in_use)
+    study.write(FILE, frame_csv(cases))

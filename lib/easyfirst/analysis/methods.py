@@ -16,7 +16,7 @@ from easyfirst.analysis.questions import asked, rivals_of
 from easyfirst.analysis.readers import from_counts
 from easyfirst.data.summary import AUGMENTATION, headline, who_read
 from easyfirst.errors import capital, counted, in_a_sentence
-from easyfirst.files import escape_markdown, write
+from easyfirst.files import escape_markdown
 from easyfirst.settings import Condition, Question
 from easyfirst.settings.schema import without_folders
 from easyfirst.store.arms import Run
@@ -265,5 +265,5 @@ def paragraph(study: Study) -> str:
 def save(study: Study) -> str:
     """Writes the methods to methods.md, and returns them."""
     text = paragraph(study)
-    write(study.outputs / "methods.md", f"# Methods\n\n{escape_markdown(text)}\n")
+    study.write("methods.md", f"# Methods\n\n{escape_markdown(text)}\n")
     return text

@@ -12,7 +12,7 @@ from easyfirst.analysis.questions import compared_arms
 from easyfirst.evaluation.metrics import scored_classes, vote_errors
 from easyfirst.evaluation.predictions import Scores, scores_so_far
 from easyfirst.evaluation.results import Results
-from easyfirst.files import frame_csv, write
+from easyfirst.files import frame_csv
 from easyfirst.statistics import Comparison, Measured, evidence_from, influence, interval
 from easyfirst.study import Study
 
@@ -156,7 +156,7 @@ def save(study: Study) -> None:
     results, compared = study.results, set(compared_arms(study.results))
     named = {results.first(arm).against for arm in compared} | {*study.settings.questioned_arms}
     arms = [arm for arm in results.arms if arm in compared or arm in named]
-    write(study.outputs / FILE, frame_csv(table(study, arms)))
+    study.write(FILE, frame_csv(table(study, arms)))
 
 
 def in_percent(value: float, low: float, high: float, joint: str = "") -> Estimate:

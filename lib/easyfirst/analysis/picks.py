@@ -8,7 +8,9 @@ import pandas as pd
 
 from easyfirst.errors import UserError
 from easyfirst.evaluation.metrics import auc
+from easyfirst.evaluation.predictions import gather, scores_of
 from easyfirst.evaluation.results import Results
+from easyfirst.files import csv_text, from_text
 
 FILE, COLUMNS = "picks.csv", ["arm", "fold", "picked"]
 Picks = Mapping[str, Mapping[int, str]]  # for each best_of(...), the arm that each fold takes
@@ -16,6 +18,15 @@ Picks = Mapping[str, Mapping[int, str]]  # for each best_of(...), the arm that e
 
 def name_of(arms: Sequence[str]) -> str:
     return f"best_of({'|'.join(arms)})"
+
+
+def _by_fold(table: pd.DataFrame, arm: str) -> dict[object, float]:
+    """The arm's mean test AUC in each fold."""
+    folds = {fold: scores_of(rows, arm, "test", 1) for fold, rows in table.groupby("fold")}
+    return {
+        fold: auc(each.images.target.to_numpy(), np.stack([*each.by_seed.values()])).mean()
+        for fold, each in folds.items()
+    }
 
 
 def pick(results: Results, arms: Sequence[str]) -> dict[int, str]:
@@ -27,17 +38,8 @@ def pick(results: Results, arms: Sequence[str]) -> dict[int, str]:
         if np.isnan(list(areas.values())).any():
             raise UserError("`best_of` picks on validation or on other folds. Set either of them.")
         return {1: max(areas, key=areas.__getitem__)}
-    by_fold = pd.DataFrame(
-        {
-            arm: {
-                view.fold: auc(
-                    view.cohort(arm).test.target.to_numpy(), view.test_probabilities(arm)
-                ).mean()
-                for view in results.by_fold(arm)
-            }
-            for arm in arms
-        }
-    ).fillna(0)
+    table = gather(results, arms, []).query("split == 'test'")
+    by_fold = pd.DataFrame({arm: _by_fold(table[table.arm == arm], arm) for arm in arms}).fillna(0)
     return {int(fold): str(by_fold.drop(index=fold).sum().idxmax()) for fold in by_fold.index}
 
 
@@ -51,6 +53,10 @@ def with_picks(table: pd.DataFrame, picks: Picks) -> pd.DataFrame:
     return pd.concat([table, *parts], ignore_index=True) if parts else table
 
 
+def as_csv(picks: Picks) -> str:
+    return csv_text(COLUMNS, ((name, *each) for name in picks for each in picks[name].items()))
+
+
 def load(folder: Path) -> Picks:
     if not (folder / FILE).exists():
         return {}
@@ -58,5 +64,6 @@ def load(folder: Path) -> Picks:
     if list(rows) != COLUMNS:
         raise UserError(f"{folder / FILE} should have {','.join(COLUMNS)}.")
     return {
-        str(name): dict(zip(own.fold, own.picked, strict=True)) for name, own in rows.groupby("arm")
+        str(name): dict(zip(own.fold, map(from_text, own.picked), strict=True))
+        for name, own in rows.groupby("arm")
     }

@@ -9,7 +9,7 @@ from easyfirst.analysis.comparisons import Row, by_question, judge_plans, outlas
 from easyfirst.analysis.planning import SETTLED, Forecast, points
 from easyfirst.analysis.recompute import open_folder, plans_in
 from easyfirst.errors import UserError, notice
-from easyfirst.files import as_text, csv_text, read_json
+from easyfirst.files import csv_text, read_json
 
 COLUMNS = ["arm", "against", "seeds", "groups", "half_width", "cautious_half_width"]
 AT_CHANCE = "Some pair of arms is not clearly above chance. Mend that before adding seeds."
@@ -19,11 +19,6 @@ LIMITS = (
     " a single one can be out by a factor of two in width. They cannot foresee what a larger"
     " training set would do."
 )
-
-
-def _unguarded(name: str) -> str:
-    """An arm's name, without any apostrophe that guarded it in a CSV file."""
-    return name[1:] if as_text(name[1:]) == name else name
 
 
 def _titles(folder: Path) -> wording.Titles:
@@ -48,10 +43,6 @@ def _summary(row: Row, forecast: Forecast) -> dict[str, str]:
 def plan(folder: Path, as_csv: bool) -> str:
     table, settings = open_folder(folder)
     plans = [each for each in plans_in(folder, table) if each.role in ("baseline", "control")]
-    plans = [
-        each._replace(arm=_unguarded(each.arm), against=_unguarded(each.against)) for each in plans
-    ]
-    table = table.assign(arm=table.arm.map({arm: _unguarded(arm) for arm in table.arm.unique()}))
     if not (plans := [each for each in plans if each.metric == "auc"]):
         raise UserError(f"{folder} has no planned question to settle. List one in `questions`.")
     rows, blind = judge_plans(table, plans, settings.margin, settings.folds)

@@ -11,6 +11,7 @@ import numpy as np
 import pandas as pd
 
 from easyfirst.data.cohort import Cohort
+from easyfirst.evaluation import metrics
 from easyfirst.evaluation.metrics import Threshold, decide
 from easyfirst.evaluation.protocols import last_best
 from easyfirst.evaluation.results import arm_list
@@ -68,10 +69,7 @@ def agreement_and_kappa(these: np.ndarray, those: np.ndarray) -> tuple[np.ndarra
     shared, same = rated_here @ rated_there.T, (these @ those.mT).sum(axis=0)
     by_chance = ((these @ rated_there.T) * (rated_here @ those.mT)).sum(axis=0)
     with np.errstate(divide="ignore", invalid="ignore"):
-        observed, expected = same / shared, by_chance / shared**2
-        return observed, np.where(
-            expected < 1 - 1e-12, (observed - expected) / (1 - expected), np.nan
-        )
+        return same / shared, metrics.kappa(same, by_chance, shared)
 
 
 def between_readers(cohort: Cohort, rows: pd.Index) -> tuple[pd.DataFrame, pd.DataFrame]:

@@ -5,14 +5,20 @@ from pathlib import Path
 import pandas as pd
 
 from easyfirst.analysis import picks
-from easyfirst.analysis.comparisons import SPLIT_OF, Planned, judge_pair, judge_plans, verdict_csv
+from easyfirst.analysis.comparisons import (
+    FILE,
+    SPLIT_OF,
+    Planned,
+    judge_pair,
+    judge_plans,
+    load_plans,
+    verdict_csv,
+)
 from easyfirst.errors import UserError, listing, notice
 from easyfirst.evaluation import predictions
 from easyfirst.settings import Settings
 from easyfirst.settings.studyfile import load_settings
 from easyfirst.store.outputs import finish_publishing
-
-ROLES = ("baseline", "control", "other", "condition")
 
 
 def _file(folder: Path, name: str) -> Path:
@@ -48,20 +54,10 @@ def open_folder(folder: Path) -> tuple[pd.DataFrame, Settings]:
 
 
 def plans_in(folder: Path, table: pd.DataFrame) -> list[Planned]:
-    file, arms = _file(folder, "comparisons.csv"), set(table.arm)
-    try:
-        rows = pd.read_csv(file, dtype=str, keep_default_na=False)
-        plans = list(map(Planned.of, rows.to_dict("records")))
-    except (ValueError, KeyError) as error:
-        raise UserError(f"{file} should have {','.join(Planned._fields)}: {error}") from None
+    file, arms, plans = _file(folder, FILE), set(table.arm), load_plans(folder)
     for number, plan in enumerate(plans, 2):
         if absent := [arm for arm in plan[:2] if arm not in arms]:
             raise UserError(f"{file}, row {number}: there are no predictions for '{absent[0]}'.")
-        if plan.metric not in SPLIT_OF or plan.role not in ROLES or not 0 < plan.confidence < 1:
-            raise UserError(
-                f"{file}, row {number}: the metric is one of {listing(list(SPLIT_OF))}, the role"
-                f" one of {listing(ROLES)}, and the confidence between 0 and 1."
-            )
     return plans
 
 

@@ -18,15 +18,15 @@ from easyfirst.analysis.comparisons import (
     INCONCLUSIVE,
     Planned,
     Row,
+    decided,
 )
 from easyfirst.analysis.confidence import confidence_of
 from easyfirst.analysis.questions import asked, compared_arms, completed, other_pairs, rivals_of
 from easyfirst.analysis.wording import in_points
 from easyfirst.data.summary import no_curriculum
 from easyfirst.errors import capital, counted, in_a_sentence, listing, suggest
-from easyfirst.evaluation import predictions
 from easyfirst.evaluation.results import Results, arm_list
-from easyfirst.files import read_json, write
+from easyfirst.files import read_json
 from easyfirst.settings import Question
 from easyfirst.standard_arms import BASELINES
 from easyfirst.statistics import Comparison
@@ -82,20 +82,6 @@ class Answer:
         html = "".join(f"<p>{escape(sentence)}</p>" for sentence in sentences)
         html += table.to_html(index=False, border=0) if self.rows else ""
         return f'<div class="mathjax_ignore tex2jax_ignore">{html}</div>'
-
-
-def decided(
-    study: Study, plans: list[Planned], picked: picks.Picks | None = None
-) -> tuple[list[Row], list[bool]]:
-    """A row for each plan, and whether both of its arms are at chance."""
-    picked, arms = picked or {}, []
-    for plan in plans:
-        for arm in picked[plan.arm].values() if plan.arm in picked else [plan.arm]:
-            study.results.shared_test(arm, plan.against)
-            arms += [arm, plan.against]
-    table = predictions.gather(study.results, dict.fromkeys(arms), study.cohort.classes)
-    table = picks.with_picks(table, picked)
-    return comparisons.judge_plans(table, plans, study.settings.margin, study.settings.folds)
 
 
 def contrast(
@@ -183,7 +169,7 @@ def judge(
 
     def answer(metric: str, where: str) -> Answer:
         plans = [plan._replace(metric=metric) for plan in internal]
-        rows, (blind, *_) = decided(study, plans, picked)
+        rows, (blind, *_) = decided(results, plans, study.settings.margin, picked)
         parts = {"question": f"{question}{where}?"}
         parts |= wording.parts(rows, study.settings.margin, blind, title, is_an_order, plans)
         sentence = " ".join(filter(None, parts.values()))
@@ -227,7 +213,7 @@ def other_arms(study: Study, baselines: list[str], answers: list[Answer]) -> lis
     pairs = other_pairs(study.results, arm_list(baselines), planned)
     level = partial(confidence_of, study, among=len(pairs), also_planned=planned)
     plans = [Planned(*pair, "auc", level(*pair), "other") for pair in pairs]
-    return decided(study, plans)[0]
+    return decided(study.results, plans, study.settings.margin)[0]
 
 
 def conclude(study: Study) -> tuple[list[Answer], list[Row]]:
@@ -332,25 +318,22 @@ def _as_data(study: Study, answer: Answer, metric: str) -> dict[str, Any]:
 
 def save(study: Study, answers: list[Answer], others: list[Row]) -> None:
     """The verdict as CSV and as the text that `easyfirst run` prints, and all that it rests on."""
-    plans, rows = list[Planned](), list[Row]()
+    plans = list[Planned]()
     for metric in comparisons.SPLIT_OF:
         is_external = metric != "auc"
         for answer in answers:
             if own := answer.external if is_external else answer:
                 plans += own.plans
-                rows += own.rows
-        rest = [
+        plans += [
             Planned(row.arm, row.against, metric, row.comparison.confidence, "other")
             for row in others
             if not is_external or _has_external(study, row.arm, row.against)
         ]
-        plans += rest
-        rows += decided(study, rest)[0] if is_external else others
     picked = {answer.rows[0].arm: answer.picks for answer in answers if answer.picks}
-    records.save(study, plans, rows, picked)
-    write(study.outputs / "verdict.txt", _text(study, answers) + "\n")
+    records.save_questions(study, plans, picked)
+    study.write("verdict.txt", _text(study, answers) + "\n")
     facts = _facts(study, answers)
-    write(study.outputs / ANSWERS, json.dumps(facts, indent=1, ensure_ascii=False) + "\n")
+    study.write(ANSWERS, json.dumps(facts, indent=1, ensure_ascii=False) + "\n")
 
 
 def _facts(study: Study, answers: list[Answer]) -> dict[str, Any]:

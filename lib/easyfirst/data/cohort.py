@@ -60,7 +60,6 @@ class Cohort:
     folds: int = 1
     features: np.ndarray | None = None  # (images, features), from `data.features`
     feature_file: Path | None = None
-    is_evened: bool = False  # rare subtypes skewed its split, which was mended
     feature_names: list[str] | None = None  # where they came from a table with a header
     merged: dict[str, list[str]] = field(default_factory=dict)  # the answers in each merged class
     steps: list[str] = field(default_factory=list)  # what was done to the table's meaning
@@ -68,8 +67,6 @@ class Cohort:
     condition: dict[str, Any] = field(default_factory=dict)  # what `conditions.under` was given
     conflicts: list[list[str]] = field(default_factory=list)  # identical images, labelled apart
     private: bool = False
-    corrections: list[str] = field(default_factory=list)  # how format 2 may have read it otherwise
-    changes: list[str] = field(default_factory=list)  # how format 3 did
 
     def __repr__(self) -> str:
         return f"Cohort({len(self.table)} images, {len(self.classes)} classes)"

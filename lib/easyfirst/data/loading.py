@@ -1,7 +1,7 @@
 """Builds the cohort from a study's files, finding every problem in one pass."""
 
 import re
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 from typing import Any
 
 import numpy as np
@@ -9,7 +9,6 @@ import pandas as pd
 
 from easyfirst.data import decisions
 from easyfirst.data.cohort import COLUMNS, Cohort, NoPixels, patients
-from easyfirst.data.corrections import TEST_PIXELS, corrections_to
 from easyfirst.data.embeddings import Embeddings, Features, refuse_labels
 from easyfirst.data.folds import make_folds
 from easyfirst.data.images.decode import Preparation
@@ -53,8 +52,8 @@ def load_cohorts(
 ) -> list[Cohort]:
     """One for each fold. They have the same rows, and differ in all that is learnt from data.
 
-    Without `even`, rare subtypes may skew the split, as they did in format 1. `as_stored` reads
-    the data as format 3 did, and leaves nothing to decide.
+    Only `store.migrate` sets the two switches. Without `even`, rare subtypes may skew the split.
+    `as_stored` reads the data as a stored folder's release did, and leaves nothing to decide.
     """
     data = run_recipe(settings.data) if settings.data.recipe else settings.data
     problems: list[str] = []
@@ -100,7 +99,6 @@ def load_cohorts(
     table["group"] = table.group.where(table.group != "", table.image)
     table["patient"] = table.group if as_stored else patients(table, data)
     if count := table.group.nunique() - table.patient.nunique():
-        rows.corrections.add("groups such as 0007 and 7 now stay in one split")
         rows.steps.append(
             f"The names of {counted(count, 'group')} differ from another's only by leading zeros,"
             " punctuation or an invisible character. Each such pair counts as one patient."
@@ -123,9 +121,6 @@ def load_cohorts(
         rows.decisions += decisions.faint_images(pixels, data, splits)
     if problems:
         raise UserError(*problems)
-    is_evened = bool(even and data.normal and settings.folds == 1) and not splits[0].equals(
-        _split(table, twins, rows, 1, even=False)[0]
-    )
 
     if pixels and isinstance(data.window, tuple) and not any(pixels.ranges):
         labels.notes.append(no_effect("data.window", "every image is 8-bit"))
@@ -140,8 +135,6 @@ def load_cohorts(
             own = load_pixels(table, rows, source, size, how)
             if own is None:
                 raise UserError(*problems)
-            if not features and (settings.folds == 1 or how.channels < pixels.preparation.channels):
-                corrections.add(TEST_PIXELS)
         if own and (count := faint(own)) and split is splits[0]:
             labels.notes.append(
                 f"{count} images are left with under {FEW_GREY_LEVELS} grey levels by the window"
@@ -168,11 +161,9 @@ def load_cohorts(
             internal=internal,
             left_out=labels.left_out,
             notes=labels.notes,
-            is_evened=is_evened,
             merged=labels.merged,
             steps=rows.steps,
             conflicts=conflicts,
-            changes=sorted(rows.corrections),
             source_size=size_ranges(pixels.shapes[:internal]) if pixels else None,
             fold=number,
             folds=settings.folds,
@@ -180,11 +171,7 @@ def load_cohorts(
             **inputs(split),
         )
 
-    corrections = set[str]()
-    cohorts = [cohort(number, split) for number, split in enumerate(splits, 1)]
-    for own in cohorts:
-        corrections |= corrections_to(own, table.file)
-    return [replace(own, corrections=sorted(corrections)) for own in cohorts]
+    return [cohort(number, split) for number, split in enumerate(splits, 1)]
 
 
 def _twins(table: pd.DataFrame, pixels: Pixels | None, features: Features | None) -> list[str]:

@@ -127,6 +127,16 @@ def rates(counts: np.ndarray) -> dict[str, np.ndarray]:
         }
 
 
+def kappa(agreed: np.ndarray, by_chance: np.ndarray, shared: np.ndarray) -> np.ndarray:
+    """Cohen's, for two raters of `shared` images who `agreed` on so many.
+
+    `by_chance` is the product of the two raters' counts of an answer, summed over the answers.
+    """
+    with np.errstate(divide="ignore", invalid="ignore"):
+        chance = by_chance / shared**2
+        return np.where(chance < 1 - 1e-9, (agreed / shared - chance) / (1 - chance), np.nan)
+
+
 def measure(
     labels: np.ndarray,
     probabilities: np.ndarray,

@@ -1,7 +1,7 @@
 """Every judged model's predictions as one table, from which all comparisons are made."""
 
 import gzip
-from collections.abc import Iterable, Sequence
+from collections.abc import Callable, Iterable, Sequence
 from functools import partial
 from pathlib import Path
 from typing import NamedTuple
@@ -11,11 +11,11 @@ import pandas as pd
 
 from easyfirst.evaluation.metrics import decide
 from easyfirst.evaluation.results import Results
-from easyfirst.files import as_text, write
+from easyfirst.files import as_text, from_text
 
 FILE = "predictions.csv.gz"
 COLUMNS = ["arm", "task", "seed", "fold", "row", "group", "site", "split", "label"]
-NAMED = "prediction"  # the class that the model names. Folders before format 4 lack it
+NAMED = "prediction"  # the class that the model names. A file need not have it
 TEXTS = ["arm", "task", "site", "split", "label", NAMED]
 
 
@@ -51,20 +51,26 @@ def gather(results: Results, arms: Iterable[str], classes: Sequence[str]) -> pd.
     )
 
 
-def save(table: pd.DataFrame, folder: Path) -> None:
-    safe = {
-        name: table[name].map({text: as_text(text) for text in table[name].unique()})
-        for name in TEXTS
-    }
+def _respelt(table: pd.DataFrame, spell: Callable[[str], str]) -> pd.DataFrame:
+    columns = (table[name] for name in TEXTS if name in table)
+    return table.assign(
+        **{
+            str(each.name): each.map({t: spell(t) for t in each.dropna().unique()})
+            for each in columns
+        }
+    )
+
+
+def as_file(table: pd.DataFrame) -> bytes:
     # Nine digits tell any two float32 numbers apart, so every rank and tie survives.
-    text = table.assign(**safe).to_csv(index=False, float_format="%.9g", lineterminator="\n")
-    write(folder / FILE, gzip.compress(text.encode(), compresslevel=6, mtime=0))
+    text = _respelt(table, as_text).to_csv(index=False, float_format="%.9g", lineterminator="\n")
+    return gzip.compress(text.encode(), compresslevel=6, mtime=0)
 
 
 def load(folder: Path) -> pd.DataFrame:
-    """Text stays as it was written, with any apostrophe that guards a spreadsheet."""
     texts = {"dtype": dict.fromkeys(TEXTS, str), "keep_default_na": False, "na_values": [""]}
-    return pd.read_csv(folder / FILE, **texts)
+    table = pd.read_csv(folder / FILE, **texts)
+    return _respelt(table, from_text)
 
 
 class Scores(NamedTuple):
@@ -84,7 +90,7 @@ def scores_of(table: pd.DataFrame, arm: str, split: str, folds: int) -> Scores:
     classes = [name.removeprefix("p_") for name in columns]
     complete = [rows for _, rows in own.groupby("seed") if rows.fold.nunique() == folds]
     images = (complete[0] if complete else own).drop_duplicates("row").set_index("row")
-    places = {spelt: at for at, name in enumerate(classes) for spelt in (as_text(name), name)}
+    places = {name: at for at, name in enumerate(classes)}
     images = images.assign(target=images.label.map(places))[["target", "group", "fold"]]
     shape = (*([folds] if split == "external" else []), len(images), len(classes))
     by_seed = {

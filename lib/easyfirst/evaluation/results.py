@@ -12,7 +12,7 @@ import pandas as pd
 from easyfirst.errors import NotTrainedError, UserError, suggest
 from easyfirst.evaluation.metrics import Threshold, auc, choose_threshold, measure
 from easyfirst.evaluation.protocols import Value, evaluate, held_out_epoch, last_best
-from easyfirst.files import frame_csv, read_json, write
+from easyfirst.files import frame_csv, read_json
 from easyfirst.store.arms import Run
 from easyfirst.store.cohorts import CohortRecord, CohortRecords
 from easyfirst.store.keys import external_key
@@ -64,7 +64,6 @@ class Results:
         # The folds' views share these.
         self._memos: dict[tuple, Any] = {}
         self._choices: dict[tuple[str, str], Choice] = {}
-        self.asked: set[str] = set()  # the arms that have been read
         self._runs: dict[int, dict[str, dict[int, Run]]] = {}
         self._values: dict[tuple, list[Value]] = {}
 
@@ -117,7 +116,6 @@ class Results:
             raise UserError(f"Give one arm's name, not {arm!r}.")
         if arm not in self.arms:
             raise NotTrainedError(f"No arm '{arm}' has been trained.{suggest(arm, self.arms)}")
-        self.asked.add(arm)
         return {seed: run for seed, run in self._all()[arm].items() if seed in self._seeds}
 
     def first(self, arm: str) -> Run:
@@ -263,7 +261,7 @@ class Results:
         frame = pd.DataFrame(rows, columns=[*COLUMNS, "epoch", "value", "fold"])
         return frame if self.folds > 1 else frame.drop(columns="fold")
 
-    def write(self, folder: Path, with_unplanned: bool = False) -> None:
+    def as_csv(self, with_unplanned: bool = False) -> str:
         """results.csv, with every planned seed. Under `paper`, a value is a mean of five."""
         self.refresh()
         every = [
@@ -276,7 +274,7 @@ class Results:
                 rows += self._rows(run)
         fold = ["fold"] if self.folds > 1 else []
         means = self._frame(rows).groupby([*COLUMNS, *fold], sort=False).value.mean().reset_index()
-        write(folder / "results.csv", frame_csv(means[[*COLUMNS, "value", *fold]]))
+        return frame_csv(means[[*COLUMNS, "value", *fold]])
 
 
 def _choice(run: Run, stage: int, record: Record, labels: np.ndarray) -> Choice:

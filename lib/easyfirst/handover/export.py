@@ -20,11 +20,12 @@ from easyfirst.handover.predict import ENCODER, FOLDER
 from easyfirst.settings import Model
 from easyfirst.settings.studyfile import load_settings
 from easyfirst.store.arms import Run
-from easyfirst.store.arrays import load_weights
+from easyfirst.store.arrays import load_arrays
 from easyfirst.store.keys import identify
 from easyfirst.study import Study
 from easyfirst.training.features import cached_encoder, encoder_folder
 
+CHANGED = "The arm was changed by hand after the sweep, so the folder's report is of other models."
 DOUBTS = {
     True: "",
     False: " On the test images it was not clearly above chance.",
@@ -95,7 +96,7 @@ def _for_timm(cohort: Cohort, run: Run, facts: dict[str, str]) -> dict[str, Any]
 def _copy_encoder(study: Study, run: Run, facts: dict[str, str], folder: Path) -> str:
     """Returns a warning if it is not the one that made the head's features."""
     source = encoder_folder(run.network)
-    if not read_json(source / "config.json") or load_weights(source / "model.safetensors") is None:
+    if not read_json(source / "config.json") or load_arrays(source / "model.safetensors") is None:
         # The cache was emptied, or is another node's.
         network = (study.earlier or study).settings.model
         if encoder_folder(identify(network)) != source:
@@ -216,6 +217,17 @@ def export_model(study: Study) -> str:
     return f"The model for `easyfirst predict` is {chosen}"
 
 
+def _is_as_reported(study: Study, arm: str) -> bool:
+    if not (study.out / predictions.FILE).exists():
+        return True
+    tables = (predictions.load(study.out), predictions.gather(study.results, [arm], []))
+    old, new = (predictions.scores_of(each, arm, "test", study.settings.folds) for each in tables)
+    return old.by_seed.keys() <= new.by_seed.keys() and all(
+        own.shape == new.by_seed[seed].shape and np.allclose(own, new.by_seed[seed])
+        for seed, own in old.by_seed.items()
+    )
+
+
 def export_arm(source: Path, arm: str, folder: Path, fold: int | None) -> str:
     """`easyfirst export`."""
     if not (source / "settings.yaml").is_file():
@@ -237,4 +249,5 @@ def export_arm(source: Path, arm: str, folder: Path, fold: int | None) -> str:
     for old in [*folder.glob("fold-*/*"), *folder.glob(f"{ENCODER}/*"), *folder.glob("model.*")]:
         if old.name in ("config.json", "model.safetensors"):
             old.unlink()
-    return f"{folder} holds {_save(study, members, folder, _above_chance(study, arm)[0])}"
+    said = f"{folder} holds {_save(study, members, folder, _above_chance(study, arm)[0])}"
+    return said if _is_as_reported(study, arm) else f"{said} {CHANGED}"

@@ -19,7 +19,8 @@ from easyfirst.data.tables.names import EXTENSIONS
 from easyfirst.errors import ModelError, UserError, counted, listing, notice
 from easyfirst.evaluation.metrics import decide
 from easyfirst.files import csv_text, read_json
-from easyfirst.store.arrays import Arrays, load_weights
+from easyfirst.store.arrays import Arrays
+from easyfirst.store.migrate import exported_weights
 from easyfirst.store.outputs import finish_publishing
 from easyfirst.training.devices import choose_device
 from easyfirst.training.head_steps import layers_of, probabilities
@@ -172,7 +173,10 @@ def _about(facts: dict[str, Any], classes: list[str]) -> list[str]:
 
 
 def _model_in(folder: Path) -> tuple[dict[str, Any], Arrays]:
-    config, weights = read_json(folder / "config.json"), load_weights(folder / "model.safetensors")
+    config, weights = (
+        read_json(folder / "config.json"),
+        exported_weights(folder / "model.safetensors"),
+    )
     if "easyfirst" not in (config or {}) or (weights is None and "members" not in config):
         raise UserError(f"{folder} holds no finished model. Complete `easyfirst run` for it first.")
     return config, weights or {}

@@ -10,7 +10,7 @@ from easyfirst.analysis import methods, verdict
 from easyfirst.analysis.provenance import provenance
 from easyfirst.data.images.pixels import square_hash
 from easyfirst.errors import NotTrainedError
-from easyfirst.files import frame_csv, write
+from easyfirst.files import frame_csv
 from easyfirst.report.opening import opening, paragraphs
 from easyfirst.settings.schema import IN_MEMORY
 from easyfirst.show.html import table_html
@@ -41,16 +41,16 @@ def _split_table(study: Study) -> pd.DataFrame:
 def write_record(study: Study, contents: dict[str, str]) -> None:
     """What it was run with, and on which images. `contents` are hashes of all that was read."""
     facts = provenance(study) | {"contents": contents}
-    write(study.outputs / "provenance.json", json.dumps(facts, indent=2) + "\n")
-    write(study.outputs / "split.csv", frame_csv(_split_table(study)))
+    study.write("provenance.json", json.dumps(facts, indent=2) + "\n")
+    study.write("split.csv", frame_csv(_split_table(study)))
 
 
 def write_page(study: Study, first_page: str, rest: str, more_style: str = "") -> Path:
     """report.html, which needs no network."""
     name = escape(study.settings.name)
     style = Path(__file__).with_name("report.css").read_text("utf-8")
-    write(
-        file := study.outputs / "report.html",
+    study.write(
+        "report.html",
         f"""<!DOCTYPE html>
 <html lang="en"><head><meta charset="utf-8"><title>{name}: easyfirst report</title>
 <meta name="viewport" content="width=device-width, initial-scale=1">
@@ -59,7 +59,7 @@ def write_page(study: Study, first_page: str, rest: str, more_style: str = "") -
 {rest}</main></body></html>
 """,
     )
-    return file
+    return study.outputs / "report.html"
 
 
 def finish(study: Study) -> Path:

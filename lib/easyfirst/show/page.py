@@ -16,7 +16,6 @@ from easyfirst.errors import capital
 from easyfirst.files import frame_csv
 from easyfirst.show.exports import as_latex, with_numbers
 from easyfirst.show.html import as_html, table_html
-from easyfirst.store.outputs import CREATOR, write_result
 from easyfirst.study import Study
 
 if TYPE_CHECKING:
@@ -95,11 +94,11 @@ class Page:
             return self._aside(frame, LEFT_OUT, frame)
         caption += self._mark
         titled = self._titled(frame)
-        self._write(
+        self._study.write(
             f"tables/{name}.tex", f"% {' '.join(caption.split())}\n{as_latex(titled, caption)}"
         )
         flat = with_numbers(frame).reset_index(allow_duplicates=True)
-        self._write(
+        self._study.write(
             f"tables/{name}.csv", frame_csv(flat.assign(data="simulated") if self._mark else flat)
         )
 
@@ -122,9 +121,9 @@ class Page:
                     text.set_text(textwrap.fill(str(words), 26))
         figure.suptitle(title, fontweight="bold", fontsize="medium", wrap=True)
         pdf, png = io.BytesIO(), io.BytesIO()
-        figure.savefig(pdf, format="pdf", metadata={"Creator": CREATOR})
+        figure.savefig(pdf, format="pdf", metadata={"Creator": "easyfirst"})
         figure.savefig(png, format="png", dpi=110)
-        self._write(f"figures/{name}.pdf", pdf.getvalue())
+        self._study.write(f"figures/{name}.pdf", pdf.getvalue())
         _show({"image/png": png.getvalue(), "text/plain": f"Figure: {title}"})
         if note:
             _show_html(f"<p><small>{as_html(note)}</small></p>", note, False)
@@ -148,13 +147,10 @@ class Page:
             html += f"<p><small>{note}</small></p>"
         _show_html(f"<p><em>{escape(caption + self._mark)}</em></p>{html}", caption, trained)
 
-    def _write(self, name: str, content: bytes | str) -> None:
-        write_result(self._study.outputs, name, content, self._study.arms_in_use)
-
     def _withdraw(self, *files: str) -> None:
         """An earlier run's file must not outlive a change of data, or of `private`."""
         for file in files:
-            (self._study.outputs / file).unlink(missing_ok=True)
+            self._study.write(file, None)
 
 
 def _show_html(html: str, text: str, trained: bool, others: dict[str, Any] | None = None) -> None:

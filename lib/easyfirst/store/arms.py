@@ -2,7 +2,7 @@
 
 import json
 import re
-from collections.abc import Callable, Collection, Iterable, Mapping
+from collections.abc import Collection, Iterable, Mapping
 from dataclasses import asdict, dataclass, field
 from operator import attrgetter, eq
 from pathlib import Path
@@ -14,7 +14,6 @@ from easyfirst.errors import UserError
 from easyfirst.files import digest, read_json, write
 
 BY_HAND = -1
-Completer = Callable[[dict[Path, dict[str, Any]]], list[dict[str, Any]]]
 
 
 @dataclass
@@ -32,13 +31,12 @@ class Run:
     listed: bool
     kept: bool
     place: list[int]  # the notebook that defined it, and the arm's turn there
-    # Format 1 lacks the rest.
+    # A migrated run may have these blank.
     cohort: str = ""  # the key of a `CohortRecord`
     training: dict[str, Any] = field(default_factory=dict)
     schedule: str = ""  # a hash of the function that gave the stages, if one did
     fold: int = 1
     outline: list[Any] = field(default_factory=list)  # the kinds of stage, and two counts of them
-    # Format 2 lacks the rest.
     seen: list[str] = field(default_factory=list)  # by stage, a hash of the rows trained on so far
     relabelled: bool = False  # some stage's targets are not the cohort's labels
     shuffled: bool = False  # every stage draws at random, with the cohort's labels and no weights
@@ -49,7 +47,6 @@ class Run:
     about: str = ""
     votes: str = ""  # the key of its cohort's votes, if it has any
     condition: dict[str, Any] = field(default_factory=dict)  # how its cohort was made poorer
-    # Format 3 lacks the rest.
     controls: list[str] = field(default_factory=list)  # its own, which a question takes
     rests_on: dict[str, Any] = field(default_factory=dict)  # its part of `keys.arm_settings`
     shares: list[list[float]] = field(default_factory=list)  # by stage, each class's of the loss
@@ -105,11 +102,17 @@ def outdated(recorded: list[Run], blank: Run, now: Mapping[int, Run | None]) -> 
     return gone + [run for run in elsewhere if gone or not all(map(run.is_like, known))]
 
 
-class Ledger:
-    """`complete` fills in runs of format 1. Without it, they are left out."""
+def in_order(runs: list[Run]) -> list[Run]:
+    """As the notebooks define them."""
+    first: dict[str, list[int]] = {}
+    for run in runs:
+        first[run.arm] = min(first.get(run.arm, run.place), run.place)
+    return sorted(runs, key=lambda run: (first[run.arm], run.arm, run.seed, run.fold))
 
-    def __init__(self, folder: Path, complete: Completer = lambda runs: []) -> None:
-        self.folder, self._complete = folder, complete
+
+class Ledger:
+    def __init__(self, folder: Path) -> None:
+        self.folder = folder
         self._lock = FileLock(folder.with_suffix(".lock"))
 
     def _path(self, arm: str, seed: int | str, fold: int = 1) -> Path:
@@ -119,17 +122,11 @@ class Ledger:
         return self.folder / f"{slug}-{digest(arm)[:6]}.{seed}{of_fold}.json"
 
     def _read(self, pattern: str) -> list[Run]:
-        found = {path: facts for path in self.folder.glob(pattern) if (facts := read_json(path))}
-        old = {path: found.pop(path) for path in list(found) if not found[path].get("cohort")}
-        return [Run(**facts) for facts in [*found.values(), *(self._complete(old) if old else [])]]
+        return [Run(**facts) for facts in map(read_json, self.folder.glob(pattern)) if facts]
 
     def runs(self, arm: str | None = None) -> list[Run]:
-        """One arm's runs or all, in the order that the notebooks define them."""
-        runs = self._read("*.json" if arm is None else self._path(arm, "*").name)
-        first: dict[str, list[int]] = {}
-        for run in runs:
-            first[run.arm] = min(first.get(run.arm, run.place), run.place)
-        return sorted(runs, key=lambda run: (first[run.arm], run.arm, run.seed, run.fold))
+        """One arm's runs, or all."""
+        return in_order(self._read("*.json" if arm is None else self._path(arm, "*").name))
 
     def enter(self, run: Run) -> None:
         path = self._path(run.arm, run.seed, run.fold)

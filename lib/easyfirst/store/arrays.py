@@ -9,7 +9,6 @@ from safetensors import SafetensorError, safe_open
 from safetensors.numpy import save
 
 from easyfirst.files import write
-from easyfirst.store.format1 import looks_whole
 
 Arrays = dict[str, np.ndarray]
 
@@ -21,9 +20,13 @@ def _checksum(arrays: Arrays) -> str:
     return str(value)
 
 
-def save_arrays(path: Path, arrays: Arrays, facts: Mapping[str, str] | None = None) -> None:
+def as_bytes(arrays: Arrays, facts: Mapping[str, str] | None = None) -> bytes:
     arrays = {name: np.asarray(array, order="C") for name, array in arrays.items()}
-    write(path, save(arrays, {**(facts or {}), "checksum": _checksum(arrays)}))
+    return save(arrays, {**(facts or {}), "checksum": _checksum(arrays)})
+
+
+def save_arrays(path: Path, arrays: Arrays, facts: Mapping[str, str] | None = None) -> None:
+    write(path, as_bytes(arrays, facts))
 
 
 def read_facts(path: Path) -> dict[str, str] | None:
@@ -35,7 +38,7 @@ def read_facts(path: Path) -> dict[str, str] | None:
         return None
 
 
-def _load(path: Path, kind: str) -> Arrays | None:
+def load_arrays(path: Path, verify: bool = True) -> Arrays | None:
     """None if the file is absent or damaged."""
     try:
         with safe_open(path, "numpy") as file:
@@ -43,20 +46,4 @@ def _load(path: Path, kind: str) -> Arrays | None:
             arrays = {name: file.get_tensor(name) for name in names}
     except (FileNotFoundError, SafetensorError):
         return None
-    return (
-        arrays
-        if (checksum == _checksum(arrays) if checksum else looks_whole(kind, arrays))
-        else None
-    )
-
-
-def load_predictions(path: Path) -> Arrays | None:
-    return _load(path, "predictions")
-
-
-def load_weights(path: Path) -> Arrays | None:
-    return _load(path, "weights")
-
-
-def load_scores(path: Path) -> Arrays | None:
-    return _load(path, "scores")
+    return arrays if not verify or checksum == _checksum(arrays) else None

@@ -27,13 +27,13 @@ LATER_NETWORK_KEYS = {"arguments", "stages", "frozen", "pooling", "hidden"}
 WEIGHTS_FILES = (".safetensors", ".bin", ".pth", ".pt")
 
 
-def _released_or_set(section: Section, later: set[str]) -> dict[str, Any]:
+def released_or_set(section: Section, later: set[str]) -> dict[str, Any]:
     return section.model_dump(exclude=later - set(section.model_dump(exclude_defaults=True)))
 
 
 def identify(network: Network, strict: bool = True) -> dict[str, Any]:
     """The network's settings, with its files known by their content and not their path."""
-    facts = _released_or_set(network, LATER_NETWORK_KEYS)
+    facts = released_or_set(network, LATER_NETWORK_KEYS)
     if isinstance(file := network.pretrained, Path):
         if strict and not file.is_file():
             raise ModelError(f"`pretrained`: there is no weights file {file}.")
@@ -47,14 +47,14 @@ def identify(network: Network, strict: bool = True) -> dict[str, Any]:
     return facts
 
 
-def _training(settings: Settings) -> dict[str, Any]:
-    return _released_or_set(settings.training, {"balance", "optimiser"})
+def training_part(settings: Settings) -> dict[str, Any]:
+    return released_or_set(settings.training, {"balance", "optimiser"})
 
 
 def baseline_key(settings: Settings) -> str:
     """All that a candidate of `tune` may set."""
     model, data = identify(settings.network, strict=False), settings.data
-    return digest(model, _training(settings), data.crop, data.window)
+    return digest(model, training_part(settings), data.crop, data.window)
 
 
 def tuned_on(cohorts: Sequence[Cohort]) -> dict[str, str]:
@@ -85,25 +85,25 @@ def _revisions(network: Network) -> list[Any]:
 
 def root_key(cohort: Cohort, settings: Settings, seed: int) -> str:
     """What a first stage's key starts from. Each later one starts from its parent's."""
-    model, training = identify(settings.network), _training(settings)
+    model, training = identify(settings.network), training_part(settings)
     later = [*cohort.salt, *_revisions(settings.network)]
     return digest(REVISION, cohort.digest, model, training, seed, *later)
 
 
-def _data(cohorts: Sequence[Cohort]) -> tuple[list[str], list[str]]:
+def data_parts(cohorts: Sequence[Cohort]) -> tuple[list[str], list[str]]:
     data = [(each.pixel_digest, each.own_table.to_csv(), each.counts.to_csv()) for each in cohorts]
     external = [each.external_digest for each in cohorts if each.external_digest]
     return [part for parts in data for part in parts], external
 
 
 def data_key(cohorts: Sequence[Cohort]) -> str:
-    return digest(_data(cohorts))
+    return digest(data_parts(cohorts))
 
 
 def arms_key(cohorts: Sequence[Cohort], settings: Settings) -> str:
     """Names the folder of arms, by what bears on them all. Other data starts with none."""
     network = [identify(settings.network, strict=False), *_revisions(settings.network)]
-    return digest(data_key(cohorts), network, _training(settings), settings.options)
+    return digest(data_key(cohorts), network, training_part(settings), settings.options)
 
 
 def arm_settings(settings: Settings) -> dict[str, Any]:
@@ -116,20 +116,6 @@ def arm_settings(settings: Settings) -> dict[str, Any]:
         "vog.classes": settings.vog.classes,
         "proxies.teacher": teacher and identify(teacher, strict=False),
     }
-
-
-def earlier_arms_key(cohorts: Sequence[Cohort], settings: Settings) -> str:
-    """As formats 1 to 3 named that folder."""
-    networks = filter(None, [settings.network, settings.proxies.teacher])
-    vog = _released_or_set(settings.vog, {"subtype_controls"})
-    science = {
-        "training": _training(settings),
-        "vog": vog | {"parts": settings.vog.parts or 4},  # format 1's default
-        "pacing": settings.pacing.model_dump(),
-        **({"options": settings.options} if settings.options else {}),
-    }
-    inside, external = _data(cohorts)
-    return digest(*inside, science, [identify(each, strict=False) for each in networks], *external)
 
 
 def external_key(stage: str, external_digest: str) -> str:

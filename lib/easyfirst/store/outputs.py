@@ -1,117 +1,92 @@
-"""Keeps a study's folder one run's: a sweep replaces its outputs together, and work by hand never
-writes over a fuller run's."""
+"""A folder's outputs have one writer: a sweep, or else work by hand.
 
+Each writer lists the files that it wrote, with their hashes. Only a file that is still as it was
+written is ever deleted. Any other that is in the way is set aside.
+"""
+
+import hashlib
 import json
 import shutil
-from collections.abc import Iterable
-from dataclasses import replace
-from functools import cached_property
+import tempfile
+from collections.abc import Collection, Iterable
+from dataclasses import asdict, dataclass, field
+from datetime import date
 from pathlib import Path
 
-from filelock import BaseFileLock
-
 from easyfirst.errors import listing, notice, uninterrupted
-from easyfirst.files import read_json, write
-from easyfirst.store.origin import READING, Origin
+from easyfirst.files import file_hash, read_json, write
+from easyfirst.store.origin import Origin
 from easyfirst.store.stages import Store
 
-VERDICT: tuple[str, ...] = ("verdict.csv", "verdict.txt", "comparisons.csv", "predictions.csv.gz")
-VERDICT += ("answers.json", "picks.csv", "performance.csv")
-OUTPUTS = (
-    *VERDICT,
-    "results.csv",
-    "report.html",
-    "split.csv",
-    "hard-cases.csv",
-    "readers.csv",
-    "conditions.csv",
-    "methods.md",
-    "tuning.csv",
-    "provenance.json",
-    "tables/*.csv",
-    "tables/*.tex",
-    "figures/*.pdf",
-    "executed/*.ipynb",
-    "batches/*.ipynb",
-    "model/config.json",
-    "model/model.safetensors",
-    "model/README.md",
-    "model/encoder/config.json",
-    "model/encoder/model.safetensors",
-)
-# These stay when an arm changes. results.csv is written anew.
-OF_NO_ARM = ("results.csv", "split.csv", "tuning.csv", "provenance.json", "batches")
-BY_HAND, WITHDRAWN = "by-hand", "store/withdrawn"
-CREATOR = "easyfirst"  # in each figure's metadata
-READY, PLAN = "store/ready", "replaces.json"
+BY_HAND, SET_ASIDE = "by-hand", "store/set-aside"
+WRITTEN, READY, PLAN = "store/written.json", "store/ready", "replaces.json"
+RESULTS, SETTINGS = "results.csv", "settings.yaml"
 
 
-def output_files(out: Path, by_hand: bool = True) -> list[Path]:
-    homes = [out, *(out.glob(f"{BY_HAND}/*") if by_hand else [])]
-    return [path for home in homes for pattern in OUTPUTS for path in home.glob(pattern)]
+@dataclass
+class Written:
+    """What one writer has put in a place, and what from."""
+
+    origin: Origin
+    seeds: list[int] = field(default_factory=list)  # those behind the tables and the verdict
+    swept: bool = False
+    files: dict[str, str] = field(default_factory=dict)  # each one's SHA-256
+
+    @classmethod
+    def read(cls, place: Path) -> "Written | None":
+        found = read_json(place / WRITTEN)
+        return found and cls(**found | {"origin": Origin(**found["origin"])})
+
+    def save(self, place: Path) -> None:
+        write(place / WRITTEN, json.dumps(asdict(self)))
+
+    def is_untouched(self, place: Path, name: str) -> bool:
+        return (place / name).is_file() and file_hash(place / name) == self.files.get(name)
 
 
-def is_ours(path: Path) -> bool:
-    """Whether `Page` wrote it, for a table or figure: a notebook may save its own beside them."""
-    if path.parent.name == "figures":
-        return f"/Creator ({CREATOR})".encode() in path.read_bytes()
-    if path.parent.name == "tables":
-        latex = path.with_suffix(".tex")
-        return (
-            path.with_suffix(".csv").exists() and latex.exists() and latex.read_bytes()[:2] == b"% "
-        )
-    return True
+def _make_way(out: Path, place: Path, names: Iterable[str]) -> None:
+    """The settings stay until they are replaced, since they may be the study file."""
+    held, others = Written.read(place), []
+    for name in (name for name in sorted(set(names)) if (place / name).is_file()):
+        if not (held and held.is_untouched(place, name)):
+            others.append((place / name).relative_to(out))
+        elif name != SETTINGS:
+            (place / name).unlink()
+    if not others:
+        return
+    (out / SET_ASIDE).mkdir(parents=True, exist_ok=True)
+    aside = Path(tempfile.mkdtemp(prefix=f"{date.today()}-", dir=out / SET_ASIDE))
+    for path in others:
+        (aside / path).parent.mkdir(parents=True, exist_ok=True)
+        (shutil.copy2 if path.name == SETTINGS else shutil.move)(out / path, aside / path)
+    notice(
+        f"These files may hold edits of yours, so they are kept in {aside.relative_to(out)}:"
+        f" {listing(others)}."
+    )
 
 
-def _clear(out: Path, files: Iterable[Path]) -> None:
-    """A table or figure that we may not have written is set aside, never deleted."""
-    ours = {path: is_ours(path) for path in files if path.exists()}
-    for path in filter(ours.get, ours):
-        path.unlink()
-    if others := [path for path in ours if not ours[path]]:
-        _move_into(out, "store/set-aside", others)
-        names = listing([path.name for path in others])
-        notice(f"From before this run, and now in store/set-aside: {names}.")
+def _clear(out: Path, place: Path, but: Collection[str] = ()) -> list[str]:
+    """Returns the names of the outputs that left."""
+    if not (held := Written.read(place)):
+        return []
+    gone = [name for name in held.files if name not in (*but, SETTINGS)]
+    _make_way(out, place, gone)
+    held.files = {name: own for name, own in held.files.items() if name not in gone}
+    held.save(place)
+    return gone
 
 
-def _move_into(out: Path, folder: str, files: Iterable[Path]) -> None:
-    for path in files:
-        place = out / folder / path.relative_to(out)
-        place.parent.mkdir(parents=True, exist_ok=True)
-        path.replace(place)
+def _files_in(folder: Path) -> list[str]:
+    paths = (path for path in folder.rglob("*") if path.is_file() and path.suffix != ".lock")
+    return [path.relative_to(folder).as_posix() for path in paths if path != folder / PLAN]
 
 
-def _note_on(home: Path, path: Path) -> Path:
-    return home / "store" / "rests-on" / path.relative_to(home).with_suffix(".json")
-
-
-def write_result(home: Path, name: str, content: bytes | str, arms: list[str]) -> None:
-    """Writes a table, figure or list, and notes which arms it rests on."""
-    write(_note_on(home, home / name), json.dumps(arms))
-    write(home / name, content)
-
-
-def _resting_on(arm: str, home: Path) -> list[Path]:
-    """A file with no note may rest on any arm."""
-    exported = (read_json(home / "model/config.json") or {}).get("easyfirst", {}).get("chosen", "")
-    found = []
-    for path in filter(is_ours, output_files(home, by_hand=False)):
-        top = path.relative_to(home).parts[0]
-        if top == "model":
-            rests = exported.startswith(f"{arm}, seed ")
-        else:
-            arms = read_json(_note_on(home, path))
-            rests = top not in OF_NO_ARM and (arms is None or arm in arms)
-        if rests:
-            found.append(path)
-    return found
-
-
-def publish(out: Path, staged: Path, outdated: Iterable[Path]) -> None:
-    """Put the staged files in the place of the last run's."""
-    new = {path.relative_to(staged) for path in staged.rglob("*") if path.is_file()}
-    old = {path.relative_to(out) for path in outdated} - new
-    write(staged / PLAN, json.dumps(sorted(map(str, old))))
+def publish(out: Path, staged: Path, origin: Origin, seeds: list[int], arms: Path) -> None:
+    """Puts a sweep's files in the place of all earlier outputs, and of the runs in `arms`."""
+    names = (name for name in _files_in(staged) if not name.startswith("store/"))
+    Written(origin, seeds, True, {name: file_hash(staged / name) for name in names}).save(staged)
+    old = {path.relative_to(out).as_posix() for path in arms.glob("*.json")}
+    write(staged / PLAN, json.dumps(sorted(old - set(_files_in(staged)))))
     with uninterrupted():
         staged.rename(out / READY)  # from here on, whoever next opens the folder can finish
         finish_publishing(out)
@@ -122,111 +97,95 @@ def finish_publishing(out: Path) -> None:
     if not ready.exists():
         return
     with uninterrupted(), Store(out).lock("outputs"):
-        _clear(out, (out / name for name in read_json(ready / PLAN) or []))
-        shutil.rmtree(out / WITHDRAWN, ignore_errors=True)
-        new = {
-            path: out / path.relative_to(ready)
-            for path in ready.rglob("*")
-            if path.is_file() and path != ready / PLAN and path.suffix != ".lock"
-        }
+        new = _files_in(ready)
+        coming = [*new, *(read_json(ready / PLAN) or [])]
         # All the old go before any new comes, so that even a kill here leaves no mixture.
-        # The settings alone stay till replaced, as they may be the study file.
-        for place in set(new.values()) - {out / "settings.yaml"}:
-            place.unlink(missing_ok=True)
-        for path, place in new.items():
-            place.parent.mkdir(parents=True, exist_ok=True)
-            path.replace(place)
+        # The list of the new comes last, or a second try would clear them too.
+        if WRITTEN in new:
+            _clear(out, out / BY_HAND)
+            coming += held.files if (held := Written.read(out)) else []
+        for name in (name for name in coming if name.startswith("store/") and name != WRITTEN):
+            (out / name).unlink(missing_ok=True)
+        _make_way(out, out, (name for name in coming if not name.startswith("store/")))
+        if WRITTEN in new:
+            (out / WRITTEN).unlink(missing_ok=True)
+        for name in sorted(new, key=lambda name: name == WRITTEN):
+            (out / name).parent.mkdir(parents=True, exist_ok=True)
+            (ready / name).replace(out / name)
         shutil.rmtree(ready, ignore_errors=True)
 
 
-class HandOutputs:
-    """Where a notebook that is run by hand may write."""
+class ByHand:
+    """Work by hand writes to the study's folder, or to `by-hand/` where that is another run's.
 
-    def __init__(
-        self, out: Path, origin: Origin, seeds: list[int], fold: int, had_arms: bool
-    ) -> None:
-        self._fold = fold
-        self._out, self._origin, self._seeds, self._had_arms = out, origin, seeds, had_arms
-        self._planned = list(range(origin.settings["seeds"]))
-        self._told: set[str] = set()
+    In either place, what was written from other settings, data, seeds or arms leaves first.
+    """
 
-    @cached_property
-    def _lock(self) -> BaseFileLock:
-        return Store(self._out).lock("outputs")
+    def __init__(self, out: Path, origin: Origin, seeds: list[int], study_file: Path) -> None:
+        self._out, self._origin, self._seeds, self._study_file = out, origin, seeds, study_file
+        self._planned, self._has_said_where = list(range(origin.settings["seeds"])), False
 
-    def _tell(self, text: str) -> None:
-        if text not in self._told:
-            self._told.add(text)
-            notice(text)
+    def _is_anothers(self, seeds: list[int] | None) -> str:
+        if (held := Written.read(self._out)) and held.swept:
+            return "a sweep's outputs"
+        if held and held.seeds and seeds not in (None, held.seeds, self._planned):
+            return f"the outputs of seeds {listing(held.seeds)}"
+        return ""
 
-    def _held(self) -> Origin | None:
-        """The origin of what the folder holds. Format 1 did not say, but its arms' key does."""
-        held = Origin.read(self._out)
-        if held is None and output_files(self._out):
-            held = Origin(self._origin.settings, [], {}, self._planned)
-            if self._origin.settings["private"]:
-                held.settings = held.settings | {"private": False}
-        if held and not held.contents:
-            unknown = {"the labels or splits": "unknown"}
-            held.contents = self._origin.contents if self._had_arms else unknown
-            held.save(self._out)
-        return held
+    def _claim(self, seeds: list[int] | None) -> tuple[Path, Written]:
+        """With no `seeds`, it is for a file that gathers them all."""
+        place = self._out
+        if holds := self._is_anothers(seeds):
+            place /= BY_HAND
+            if not self._has_said_where:
+                notice(f"The study's folder holds {holds}, so these go to {BY_HAND}/.")
+            self._has_said_where = True
+        held = Written.read(place) or Written(self._origin)
+        if changes := self._origin.changes_since(held.origin):
+            self._replace(place, f"These have changed: {listing(changes, 3)}")
+            held.seeds = []
+        elif seeds and held.seeds not in ([], seeds):
+            self._replace(place, "The seeds have changed", but=[RESULTS])
+        files = now.files if (now := Written.read(place)) else {}
+        if (held := Written(self._origin, seeds or held.seeds, False, dict(files))) != now:
+            held.save(place)
+        return place, held
 
-    def folder(self, of_these_seeds: bool = True) -> Path:
-        """results.csv gathers every seed. All else is `of_these_seeds` alone."""
-        whole = self._seeds == self._planned
-        with self._lock:
-            held = self._held()
-            changes = self._origin.changes_since(held) if held else []
-            is_fuller = held and len(held.seeds) > len(self._seeds) and not whole
-            # A new default must not clear what an earlier release wrote.
-            if held and changes and (held.swept or is_fuller or held.reading < READING):
-                return self._aside(f"another run's outputs (changed: {listing(changes, 3)})")
-            if held is None or changes:
-                _clear(self._out, output_files(self._out))
-                held = replace(self._origin)
-                held.save(self._out)
-            if of_these_seeds and held.swept and self._fold > 1:
-                return self._aside("the figures of fold 1")
-            if of_these_seeds and held.seeds != self._seeds:
-                if held.seeds and (extra := sorted(set(self._seeds) - set(self._planned))):
-                    return self._aside(
-                        f"only the {len(self._planned)} seeds that `seeds` plans, without seed"
-                        f" {listing(extra)}"
-                    )
-                if held.swept or not (whole or set(held.seeds) < set(self._seeds)):
-                    return self._aside(f"the outputs of seeds {listing(held.seeds)}")
-                _clear(self._out, set(output_files(self._out, False)) - {self._out / "results.csv"})
-                held.seeds = self._seeds
-                held.save(self._out)
-        return self._out
-
-    def _aside(self, holds: str) -> Path:
-        seeds = self._seeds
-        is_span = len(seeds) > 2 and seeds == list(range(seeds[0], seeds[-1] + 1))
-        which = f"{seeds[0]}-to-{seeds[-1]}" if is_span else "-".join(map(str, seeds))[:100]
-        aside = self._out / BY_HAND / f"seeds-{which}"
-        if (held := Origin.read(aside)) is None or self._origin.changes_since(held):
-            _clear(self._out, output_files(aside))
-            self._origin.save(aside)
-        self._tell(f"The study's folder holds {holds}, so these go to {BY_HAND}/{aside.name}.")
-        return aside
-
-    def arm_changed(self, arm: str) -> None:
-        """Nothing that rests on an arm's old definition may pass for a result of the new."""
-        with self._lock:
-            folder = self.folder(of_these_seeds=False)
-            homes = {folder, *self._out.glob(f"{BY_HAND}/*")}
-            gone = [path for home in sorted(homes) for path in _resting_on(arm, home)]
-            _move_into(self._out, WITHDRAWN, gone)
-            if (provenance := read_json(folder / "provenance.json")) is not None:
-                arms = sorted({arm, *provenance.get("changed by hand", [])})
-                text = json.dumps(provenance | {"changed by hand": arms}, indent=2)
-                write(folder / "provenance.json", text + "\n")
+    def _replace(self, place: Path, why: str, but: Collection[str] = ()) -> None:
+        gone = {Path(name).parts[0] for name in _clear(self._out, place, but)} - {RESULTS}
         if gone:
-            names = list(dict.fromkeys(path.relative_to(self._out).parts[0] for path in gone))
             notice(
-                f"'{arm}' has changed, so what rested on it has moved to {WITHDRAWN}, from"
-                f" {listing(names, 12)}. To renew it, run the notebooks, `easyfirst run` or"
-                " `study.report()`."
+                f"{why}. So what was written by hand before is removed: {listing(sorted(gone), 6)}."
+                " Its stages are still stored, and the notebooks or `study.report()` write it anew."
             )
+
+    def folder(self) -> Path:
+        with Store(self._out).lock("outputs"):
+            return self._claim(self._seeds)[0]
+
+    def write(self, name: str, content: bytes | str, of_all_seeds: bool = False) -> None:
+        content = content.encode() if isinstance(content, str) else content
+        with Store(self._out).lock("outputs"):
+            place, held = self._claim(None if of_all_seeds else self._seeds)
+            if (place / name).resolve() == self._study_file.resolve():
+                return
+            if not held.is_untouched(place, name):
+                _make_way(self._out, place, [name])
+            held.files[name] = hashlib.sha256(content).hexdigest()
+            write(place / name, content)
+            held.save(place)
+
+    def remove(self, name: str) -> None:
+        with Store(self._out).lock("outputs"):
+            place, held = self._claim(self._seeds)
+            if name in held.files:
+                _clear(self._out, place, but=set(held.files) - {name})
+
+    def arms_changed(self, why: str) -> None:
+        """Nothing that rests on an arm's old definition may pass for a result of the new."""
+        with Store(self._out).lock("outputs"):
+            for place in (self._out, self._out / BY_HAND):
+                if (held := Written.read(place)) and held.swept:
+                    notice(f"{why}. The folder's outputs stay the last sweep's, until the next.")
+                else:
+                    self._replace(place, why)

@@ -12,18 +12,11 @@ from filelock import FileLock
 
 from easyfirst.errors import UserError
 from easyfirst.files import read_json, write
-from easyfirst.store.arrays import (
-    Arrays,
-    load_predictions,
-    load_scores,
-    load_weights,
-    read_facts,
-    save_arrays,
-)
+from easyfirst.store.arrays import Arrays, load_arrays, read_facts, save_arrays
 
 FORMAT = 4
 STALE_AFTER = 600  # seconds; a younger partial file may still have its writer
-LOADERS = {"stages": load_predictions, "weights": load_weights, "scores": load_scores}
+KINDS = ("stages", "weights", "scores")
 
 
 class Record(NamedTuple):
@@ -39,16 +32,23 @@ class Store:
         self.folder = out / "store"
         self.log = self.folder / "trained.log"  # a line for each stage, as it is trained
         self._format = self.folder / "format.json"
-        if (found := read_json(self._format)) and found["format"] > FORMAT:
+        if (self.format or 0) > FORMAT:
             raise UserError(
-                f"{out} is in format {found['format']}, and this easyfirst reads up to {FORMAT}."
+                f"{out} is in format {self.format}, and this easyfirst reads up to {FORMAT}."
                 " Upgrade easyfirst."
             )
 
+    @property
+    def format(self) -> int | None:
+        return (read_json(self._format) or {}).get("format")
+
+    def take_on_format(self) -> None:
+        write(self._format, json.dumps({"format": FORMAT}))
+
     def lock(self, name: str) -> FileLock:
-        """Every writer takes a lock, so this is where a folder takes on today's format."""
-        if read_json(self._format) != {"format": FORMAT}:
-            write(self._format, json.dumps({"format": FORMAT}))
+        """Every writer takes a lock, so this is where a new folder gets its format."""
+        if self.format is None:
+            self.take_on_format()
         return FileLock(self.folder / "locks" / f"{name}.lock")
 
     def trained(self) -> list[str]:
@@ -61,7 +61,7 @@ class Store:
         return self.read(key) is not None
 
     def read(self, key: str) -> Record | None:
-        arrays = load_predictions(self.predictions(key))
+        arrays = load_arrays(self.predictions(key))
         return Record(**arrays) if arrays else None
 
     def facts(self, key: str) -> dict[str, str]:
@@ -75,7 +75,7 @@ class Store:
 
     def find_weights(self, key: str, epochs: Iterable[int], verify: bool) -> list[Path] | None:
         """These epochs' files, all from one training. `verify` reads them, not just a header."""
-        is_there, epochs = load_weights if verify else read_facts, list(epochs)
+        is_there, epochs = load_arrays if verify else read_facts, list(epochs)
         for stand_in in (False, True):
             paths = [self.weights(key, epoch, stand_in) for epoch in epochs]
             if all(is_there(path) is not None for path in paths):
@@ -103,24 +103,24 @@ class Store:
         return self.folder / "scores" / f"{key}.safetensors"
 
     def recall(self, key: str) -> np.ndarray | None:
-        return (load_scores(self._scores(key)) or {}).get("scores")
+        return (load_arrays(self._scores(key)) or {}).get("scores")
 
     def note(self, key: str, array: np.ndarray) -> None:
         save_arrays(self._scores(key), {"scores": array})
 
     def remember(self, key: str, compute: Callable[[], np.ndarray]) -> np.ndarray:
         path = self._scores(key)
-        if (found := load_scores(path)) is None:
+        if (found := load_arrays(path)) is None:
             with self.lock(key):
-                if (found := load_scores(path)) is None:
+                if (found := load_arrays(path)) is None:
                     save_arrays(path, found := {"scores": np.ascontiguousarray(compute())})
         return found["scores"]
 
     def files(self) -> list[Path]:
-        return [path for kind in LOADERS for path in self.folder.glob(f"{kind}/*.safetensors")]
+        return [path for kind in KINDS for path in self.folder.glob(f"{kind}/*.safetensors")]
 
     def damaged(self) -> list[Path]:
-        return [path for path in self.files() if LOADERS[path.parent.name](path) is None]
+        return [path for path in self.files() if load_arrays(path) is None]
 
     def sweep_partial_files(self) -> None:
         for path in self.folder.glob("*/*.part"):

@@ -11,7 +11,7 @@ from easyfirst.data.cohort import Cohort
 from easyfirst.errors import UserError, listing, no_effect
 from easyfirst.files import BUNDLE
 from easyfirst.settings import Settings
-from easyfirst.store.format1 import cohorts_for
+from easyfirst.store.migrate import cohorts_for
 from easyfirst.training.devices import usable_gpus
 
 

@@ -58,7 +58,7 @@ def _prepare(study: Study, trains_here: bool, with_teacher: bool, names_device: 
         if settings.training.precision == "bfloat16" and (slow := bfloat16_warning(device)):
             notice(slow)
     # A study whose every run is stored must open where its weights cannot be had.
-    runs = [] if study.earlier and study.earlier.reasons else study.stored_runs()
+    runs = study.ledger.runs()
     for key, network in networks(settings, with_teacher).items():
         own = [run for run in runs if run.network == identify(network)]
         is_planned = own and len({run.seed for run in own}) >= min(
@@ -76,7 +76,7 @@ def _prepare(study: Study, trains_here: bool, with_teacher: bool, names_device: 
 def main(params: str, out: str, flags: str, answer: str) -> None:
     try:
         study = Study(load_settings(Path(params), find_notebooks=False), out)
-        study.work_for(None)  # to see what the folder holds, from any release
+        study.work_for(None)  # to see what the folder holds
         _prepare(study, *json.loads(flags))
         write(Path(answer), "[]")
     except (UserError, OSError) as error:

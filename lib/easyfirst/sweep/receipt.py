@@ -3,7 +3,7 @@
 import json
 
 from easyfirst.files import digest, file_hash, read_json, write
-from easyfirst.store.outputs import output_files
+from easyfirst.store.outputs import Written
 from easyfirst.study import Study
 
 
@@ -13,13 +13,10 @@ class Receipt:
         self._run = digest(run, study.settings.model_dump(exclude={"hardware", "slurm"}))
 
     def _outputs(self) -> str:
-        out, ledger = self._study.out, self._study.ledger.folder
-        files = [
-            *output_files(out, by_hand=False),
-            *out.glob("settings.yaml"),
-            *ledger.glob("*.json"),
-        ]
-        return digest({str(path.relative_to(out)): file_hash(path) for path in files})
+        out, held = self._study.out, Written.read(self._study.out)
+        names = held.files if held else []
+        files = [*(out / name for name in names), *self._study.ledger.folder.glob("*.json")]
+        return digest({str(p.relative_to(out)): file_hash(p) for p in files if p.is_file()})
 
     def _stored(self) -> set[str]:
         return {path.name for path in self._study.store.files()}

@@ -20,8 +20,7 @@ from easyfirst.report.folder import write_record
 from easyfirst.settings.studyfile import settings_text
 from easyfirst.store.arms import Ledger
 from easyfirst.store.keys import is_tuned_on
-from easyfirst.store.origin import Origin
-from easyfirst.store.outputs import finish_publishing, publish
+from easyfirst.store.outputs import RESULTS, SETTINGS, Written, finish_publishing, publish
 from easyfirst.study import Study
 from easyfirst.sweep.kernel import NotebookError
 from easyfirst.sweep.meter import Meter
@@ -45,7 +44,7 @@ class Sweep:
         self._workspace = Workspace(study, study.store.folder)
         self._table_read = self._table_saved()
         contents = study.origin.contents | self._workspace.code
-        self._origin = replace(study.origin, contents=contents, seeds=study.seeds, swept=True)
+        self._origin = replace(study.origin, contents=contents)
 
     def run(self, slurm: bool = False, again: bool = False) -> dict[str, str]:
         """Returns the summary to print, at each length. What failed is left in `failures`."""
@@ -62,13 +61,11 @@ class Sweep:
                 )
                 return summary
 
-            earlier = Origin.read(study.out)
-            if changes := self._origin.changes_since(earlier, incidental=True) if earlier else []:
+            held = Written.read(study.out)
+            if held and (changes := self._origin.changes_since(held.origin, incidental=True)):
                 announce(
                     f"This run will replace the folder's results. Changed: {listing(changes, 20)}"
                 )
-            if study.earlier and study.earlier.reasons:
-                announce(study.earlier.why)
             notebooks = workspace.prepare("batch")
             self._reset(notebooks, again or damaged)
             preflight(notebooks, study.settings, trains_here=not slurm)
@@ -77,8 +74,7 @@ class Sweep:
             with Progress("Writing the notebooks and the report", len(notebooks)) as progress:
                 self._pool.follow = progress.advance
                 summary = self._conclude(notebooks, progress)
-            outdated = [*workspace.outdated(), *study.ledger.folder.glob("*.json")]
-            publish(study.out, workspace.outputs, outdated)
+            publish(study.out, workspace.outputs, self._origin, study.seeds, study.ledger.folder)
             workspace.clean_up()
             study.results.refresh()
             if not self.failures:
@@ -145,11 +141,10 @@ class Sweep:
 
         study = copy.copy(self.study)
         study.work_for(replace(notebooks[0].job, kind="whole", outputs=staged))
-        study.results.write(staged)
-        self._origin.save(staged)
-        write(staged / "settings.yaml", settings_text(study.settings, study.out))
+        study.write(RESULTS, study.results.as_csv())
         write_record(study, self._origin.contents)
         self._answer(study)
+        study.write(SETTINGS, settings_text(study.settings, study.out))
         tuned = study.settings.tuned
         if tuned and is_tuned_on(study.settings, study.cohorts):
             ranking = csv_text(["candidate", "validation_auc"], tuned.validation_auc.items())

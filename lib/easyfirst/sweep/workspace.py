@@ -1,16 +1,14 @@
 """All that one run of a sweep works from, fixed at its start: settings, data and code."""
 
-import json
 import shutil
 from dataclasses import replace
 from pathlib import Path
 from typing import Literal
 
 from easyfirst.data.snapshot import save_snapshot
-from easyfirst.files import digest, package_digest, read_json, stamp, write
+from easyfirst.files import digest, package_digest, write
 from easyfirst.settings.studyfile import settings_text
 from easyfirst.store.job import Job
-from easyfirst.store.outputs import is_ours, output_files
 from easyfirst.study import Study
 from easyfirst.sweep.modules import Pinned, modules_beside
 from easyfirst.sweep.notebook import (
@@ -44,7 +42,6 @@ class Workspace:
         self.snapshot = self.folder / "data.json"
         self.batch_outputs, self.outputs = self.folder / "batch", self.folder / "next"
         self.on_slurm = self.folder / "on-slurm"
-        self._before = self.folder / "before.json"
 
     def _folder(self, source: Path, key: str) -> Path:
         """Another one, if its kernels imported a module from elsewhere that is now edited."""
@@ -56,8 +53,6 @@ class Workspace:
         study, params = self._study, self.folder / "settings.yaml"
         save_snapshot(self.snapshot, study.cohorts, study.settings)
         write(params, settings_text(study.settings, self.folder))
-        if read_json(self._before) is None:
-            write(self._before, json.dumps(self._stamps()))
         for source, folder in self._folders.items():
             pin_modules(source, folder, self._modules[source])
         asked = (each.metadata.get("easyfirst", {}) for each in self._sources.values())
@@ -76,19 +71,6 @@ class Workspace:
         folds = study.settings.folds
         return [
             replace(each, fold=k, folds=folds) for each in notebooks for k in range(1, folds + 1)
-        ]
-
-    def _stamps(self) -> dict[str, list[int]]:
-        out = self._study.out
-        return {str(path.relative_to(out)): [*stamp(path)[1:3]] for path in output_files(out)}
-
-    def outdated(self) -> list[Path]:
-        """The folder's outputs, but for those that this run's notebooks wrote there themselves."""
-        before, out = read_json(self._before) or {}, self._study.out
-        return [
-            out / name
-            for name, found in self._stamps().items()
-            if before.get(name) == found or is_ours(out / name)
         ]
 
     def clean_up(self) -> None:

@@ -18,7 +18,7 @@ from easyfirst.errors import ModelError
 from easyfirst.files import read_json, write
 from easyfirst.model import blueprint, build, with_layers
 from easyfirst.settings import Model
-from easyfirst.store.arrays import load_weights, save_arrays
+from easyfirst.store.arrays import load_arrays, save_arrays
 from easyfirst.store.pretrained import explained, refuse_unloaded, weights_hash
 from easyfirst.training.devices import usable_cores
 from easyfirst.training.host import arithmetic, own_generator, seed
@@ -110,7 +110,7 @@ class Encoder(nn.Module):
     @own_generator()
     def load(cls, folder: Path) -> "Encoder | None":
         config = read_json(folder / "config.json")
-        state = load_weights(folder / "model.safetensors")
+        state = load_arrays(folder / "model.safetensors")
         if not config or state is None:
             return None
         if config["easyfirst"]["library"] == "timm":

@@ -14,7 +14,7 @@ from easyfirst.errors import ModelError, uninterrupted
 from easyfirst.files import cache_folder, digest
 from easyfirst.progress import Progress
 from easyfirst.settings import Model, Settings
-from easyfirst.store.arrays import load_weights, read_facts, save_arrays
+from easyfirst.store.arrays import load_arrays, read_facts, save_arrays
 from easyfirst.store.keys import identify
 from easyfirst.training.devices import choose_device, device_name
 
@@ -57,9 +57,9 @@ def features_of(cohort: Cohort, settings: Settings) -> tuple[np.ndarray, dict[st
     if cohort.features is not None:
         return cohort.features, {}
     file = features_file(cohort, settings.model)
-    if (found := load_weights(file)) is None:
+    if (found := load_arrays(file)) is None:
         with FileLock(file.parents[1] / "features.lock"):
-            if (found := load_weights(file)) is None:
+            if (found := load_arrays(file)) is None:
                 features, facts = _encode(cohort.pixels, settings)
                 save_arrays(file, found := {"features": features}, facts)
     return found["features"], read_facts(file) or {}
@@ -75,7 +75,7 @@ def _encode(pixels: np.ndarray, settings: Settings) -> tuple[np.ndarray, dict[st
     facts[encoder.facts["library"]] = encoder.facts["version"]
     names = [bytes.fromhex(square_hash(square.tobytes())) for square in pixels]
     wanted, known = {name: row for row, name in enumerate(names)}, dict[bytes, np.ndarray]()
-    for part in filter(None, map(load_weights, sorted(parts.glob("*.safetensors")))):
+    for part in filter(None, map(load_arrays, sorted(parts.glob("*.safetensors")))):
         pairs = zip(map(bytes, part["names"]), part["features"], strict=True)
         known |= {name: vector.copy() for name, vector in pairs if name in wanted}
     rows = [row for name, row in wanted.items() if name not in known]

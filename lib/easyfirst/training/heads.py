@@ -17,7 +17,7 @@ from easyfirst.errors import uninterrupted
 from easyfirst.files import digest
 from easyfirst.settings import Settings
 from easyfirst.stage import batches
-from easyfirst.store.arrays import Arrays, load_weights
+from easyfirst.store.arrays import Arrays, load_arrays
 from easyfirst.store.keys import identify
 from easyfirst.training.features import encoder_folder, features_of
 from easyfirst.training.head_steps import ROWS_AT_ONCE, Steps, as_layers, layers_of, probabilities
@@ -66,7 +66,7 @@ class HeadTrainer:
 
     def _first_weights(self, request: Request) -> np.ndarray:
         if request.parent:
-            layers = layers_of(load_weights(request.parent) or {})
+            layers = layers_of(load_arrays(request.parent) or {})
             return np.concatenate([array.ravel() for layer in layers for array in layer])
         rng = request.rng(FOR_MODEL, self.cohort)
         drawn = [rng.uniform(-1, 1, rows * (n + 1)) / n**0.5 for rows, n in self._shapes]
@@ -120,7 +120,7 @@ class HeadTrainer:
             from torch import nn
 
         model = nn.Sequential(nn.Flatten())
-        for matrix, biases in layers_of(load_weights(weights) or {}):
+        for matrix, biases in layers_of(load_arrays(weights) or {}):
             linear = nn.Linear(matrix.shape[1], len(matrix), device="meta")
             linear.weight, linear.bias = (nn.Parameter(torch.tensor(a)) for a in (matrix, biases))
             model.extend([linear, nn.ReLU()])
@@ -139,7 +139,7 @@ class HeadTrainer:
 
     def predict(self, rows: np.ndarray, model: torch.nn.Module | Path) -> np.ndarray:
         if isinstance(model, Path):
-            layers = layers_of(load_weights(model) or {})
+            layers = layers_of(load_arrays(model) or {})
         else:
             arrays = [parameter.detach().numpy() for parameter in model.parameters()]
             layers = list(zip(arrays[::2], arrays[1::2], strict=True))

@@ -128,7 +128,6 @@ class _Classes:
             return sorted(classes, key=lambda name: len(classes) == 2 and name in last)
         ranks = [health(self.spelling[name]) for name in classes]
         if len(ranks) == 2 and ranks[1] > ranks[0] and not (self.normal or self._rows.as_stored):
-            self._rows.corrections.add("the healthy class is no longer the positive one")
             return classes[::-1]
         return sorted(classes, key=lambda name: name not in self.normal)
 

@@ -58,7 +58,7 @@ def blank_or_unsure(words: Sequence[str], data: Data) -> str:
 class TableRows:
     """`rows` has a column for each fact. Problems are collected, so one pass finds them all.
 
-    `as_stored` reads them as format 3 did, which asked for no `decisions`.
+    `as_stored` is for a stored folder, which must open whatever `decisions` are left.
     """
 
     def __init__(
@@ -78,7 +78,6 @@ class TableRows:
                 sheet, copies = one_copy_each(data, sheet, source)
         self.data, self.problems, self.notes = data, problems, list[str]()
         self.as_stored, self.decisions = as_stored, [] if as_stored else problems
-        self.corrections = set[str]()  # how format 3 read these rows otherwise
         self.blank = {"", *map(plain_form, data.missing)}
         keys = ("image", "annotator", "vote", "label", *FACTS)
         self.roles = {name: key for key in keys for name in columns_in(getattr(data, key))}

@@ -111,7 +111,6 @@ class Ballots:
             is_unread |= table.unpartnered.get(name, is_unread)[cells.index]
         if is_unread.any() and (data.finding or data.normal) and not table.as_stored:
             is_empty &= ~is_unread
-            table.corrections.add("a row with no partner in a joined table is no longer a vote")
         empty = self._rows.assign(reader=readers)[is_empty & (readers != "")]
         answered = set(zip(answers.file, each(answers.reader, plain_form), strict=True))
         pairs = zip(empty.file, each(empty.reader, plain_form), strict=True)
