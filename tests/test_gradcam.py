@@ -3,9 +3,13 @@ import timm
 import torch
 from captum.attr import LayerAttribution, LayerGradCam
 
-from easyfirst import Stage
-from easyfirst.analysis.gradcam import NoFeatureMapError, grad_cam, maps_by_stage, target_layer
-from tiny import reopen
+from tiny import ROOT, defined_in, run_cells
+
+target_layer = defined_in("07").target_layer
+
+
+def grad_cam(model, images, classes):
+    return defined_in("07").grad_cam(model, target_layer(model, images.shape[-1]), images, classes)
 
 
 def test_on_the_last_layer_it_is_the_class_activation_map():
@@ -28,7 +32,7 @@ def test_on_the_last_layer_it_is_the_class_activation_map():
 
 def test_small_images_use_an_earlier_layer():
     model = timm.create_model("resnet10t")
-    assert target_layer(model, torch.zeros(1, 3, 32, 32)) is model.layer2
+    assert target_layer(model, 32) is model.layer2
 
 
 @pytest.mark.parametrize(
@@ -43,7 +47,7 @@ def test_maps_are_captums_and_not_blank(name):
     for _ in range(30):  # settles batch norm, without which the activations vanish
         model(images)
     classes = [0, 0, 0, 1, 1, 1]
-    theirs = LayerGradCam(model.eval(), target_layer(model, images))
+    theirs = LayerGradCam(model.eval(), target_layer(model, 64))
     coarse = theirs.attribute(images, target=classes, relu_attributions=True)
     expected = LayerAttribution.interpolate(coarse, (64, 64), "bilinear")[:, 0].detach()
     expected /= expected.amax(dim=(1, 2), keepdim=True).clamp(min=1e-12)
@@ -52,18 +56,21 @@ def test_maps_are_captums_and_not_blank(name):
     torch.testing.assert_close(torch.tensor(maps), expected, atol=1e-4, rtol=0)
 
 
-def test_each_stages_map_is_that_stages_model_on_that_case(study_file):
-    study = reopen(study_file)
-    train, cases = study.cohort.train, study.cohort.test[[True, False, False] * 8]
-    study.train("two", [Stage(train[:40]), Stage(train)], keep=True)
-    ((_, images),) = study.trainer("two").inputs(cases.index.to_numpy())
-    maps = maps_by_stage(study, "two", 0, cases)
+def test_the_notebook_maps_the_changed_cases_with_each_stages_model(study_file, shown):
+    notebook = ROOT / "notebooks" / "07_grad_cam.ipynb"
+    names = run_cells(notebook, study_file, study_file.parent / "out", 0)
+    study, cases, maps = names["study"], names["cases"], names["maps"]
+    said = [study.results.chosen(arm)[0] for arm in ("curriculum", "vanilla")]
+    ours, theirs = (each.test[:, 1] >= each.threshold for each in said)
+    test = study.cohort.test
+    assert list(names["changed"].index) == list(test.index[ours != theirs])
+    assert list(names["changed"].outcome == "mended") == list((ours == test.target)[ours != theirs])
+    ((_, images),) = study.trainer("curriculum").inputs(cases.index.to_numpy())
     for stage, found in enumerate(maps, 1):
-        expected = grad_cam(study.models("two", 0, stage)[0], images, cases.target.tolist())
-        assert found.max() == 1 and (found == expected).all()
-    assert (maps[0] != maps[1]).any()
+        expected = grad_cam(study.models("curriculum", 0, stage)[0], images, cases.target.tolist())
+        assert (found == expected).all()
+    assert maps.max() == 1 and (maps[0] != maps[-1]).any()
 
 
-def test_a_transformer_is_refused_clearly():
-    with pytest.raises(NoFeatureMapError, match="convolutional"):
-        grad_cam(timm.create_model("test_vit"), torch.zeros(1, 3, 160, 160), [0])
+def test_a_transformer_has_no_layer_to_map():
+    assert target_layer(timm.create_model("test_vit"), 160) is None

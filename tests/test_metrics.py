@@ -14,12 +14,13 @@ from sklearn.metrics import (
 )
 from statsmodels.stats.inter_rater import fleiss_kappa
 
-from easyfirst.analysis import balanced, readers
+from easyfirst.analysis import readers
 from easyfirst.analysis.summaries import stars
 from easyfirst.evaluation.metrics import auc, calibration_error, choose_threshold, measure
 from easyfirst.evaluation.protocols import evaluate, held_out_epoch, paper_epochs
 from easyfirst.show.tables import spread
 from easyfirst.store.stages import Record
+from tiny import defined_in
 
 LABELS = np.array([0, 0, 0, 0, 0, 0, 0, 0, 1])
 
@@ -115,24 +116,26 @@ def test_counts_give_what_the_readers_would(study):
     assert curve[readers.THRESHOLDS == 0.5] == pytest.approx([pooled])
 
 
+def zhou_metrics(labels, probabilities):
+    return defined_in("05").zhou_metrics(labels, probabilities, probabilities.argmax(axis=1))
+
+
 def test_the_balanced_test_has_zhous_sizes():
     labels = np.repeat([0, 1], [400, 73])
-    parts = balanced.parts(labels, 4)
+    parts = defined_in("05").parts(labels, 4)
     assert [np.bincount(labels[part]).tolist() for part in parts] == [[100, 73]] * 4
     assert set(np.concatenate(parts)) == set(range(473))
 
 
 @pytest.mark.parametrize(("sizes", "count"), [([340, 225], 2), ([400, 73], 5), ([50, 200], 1)])
 def test_by_default_its_classes_are_about_equal(sizes, count):
-    assert len(balanced.parts(np.repeat([0, 1], sizes), None)) == count
+    assert len(defined_in("05").parts(np.repeat([0, 1], sizes), None)) == count
 
 
 def test_zhous_baseline_row_follows_from_one_confusion_matrix():
     """Table 2 has accuracy 0.7497, recall 0.7517 and F1 0.7208, on 100 normals to 73 fractures."""
     sizes = [739, 261, 172, 558]
-    found = balanced.zhou_metrics(
-        np.repeat([0, 0, 1, 1], sizes), two(np.repeat([0, 1, 0, 1], sizes))
-    )
+    found = zhou_metrics(np.repeat([0, 0, 1, 1], sizes), two(np.repeat([0, 1, 0, 1], sizes)))
     assert [found[name] for name in ("accuracy", "recall", "F1")] == pytest.approx(
         [0.7497, 0.7517, 0.7208], abs=4e-4
     )
@@ -174,11 +177,11 @@ def test_the_threshold_is_validations_and_a_half_without_it():
 
 
 def test_zhous_metrics_on_worked_values():
-    binary = balanced.zhou_metrics(np.array([0, 0, 1, 1, 1]), two([0.1, 0.6, 0.4, 0.7, 0.9]))
+    binary = zhou_metrics(np.array([0, 0, 1, 1, 1]), two([0.1, 0.6, 0.4, 0.7, 0.9]))
     assert binary == pytest.approx(
         {"accuracy": 0.6, "recall": (2 / 3 + 1 / 2) / 2, "AUC": 5 / 6, "F1": 2 / 3}
     )
-    three = balanced.zhou_metrics(np.array([0, 0, 1, 2]), np.eye(3)[[0, 0, 2, 2]])
+    three = zhou_metrics(np.array([0, 0, 1, 2]), np.eye(3)[[0, 0, 2, 2]])
     assert list(three.values()) == pytest.approx(
         [0.75, 2 / 3, (1 + 0.5 + 5 / 6) / 3, 1, 1, 5 / 9, 1]
     )

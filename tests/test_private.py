@@ -3,7 +3,7 @@
 import pytest
 from matplotlib.text import Text
 
-from easyfirst.analysis.needs import lacking
+from easyfirst.errors import DoesNotApplyError
 from easyfirst.show import Page, pictures
 from tiny import ROOT, make_study_file, reopen, run_cells, simulate
 
@@ -68,4 +68,5 @@ def test_rows_that_a_user_joins_to_the_votes_are_numbered_too(study_file, shown)
 def test_a_study_with_no_images_is_not_told_that_a_key_would_show_them(study_file):
     study = reopen(study_file, "private=true")
     study.cohort.pixel_file = None
-    assert "no images" in lacking(study, "pictures") and "private" not in pictures.grid(study, {})
+    with pytest.raises(DoesNotApplyError, match="has embeddings and no images"):
+        pictures.grid(study, {})

@@ -15,7 +15,7 @@ from easyfirst.cli import main
 from easyfirst.errors import UserError
 from easyfirst.scheduling import blend, by_ease, paced
 from easyfirst.settings.studyfile import load_settings
-from tiny import easyfirst, make_study_file, released, run_cells, trained
+from tiny import easyfirst, make_notebook, make_study_file, released, run_cells, trained
 
 PATHS = {  # what the released docs show
     "": "Stage Study",
@@ -244,8 +244,18 @@ def test_a_copy_of_an_earlier_notebook_is_named_with_the_step_that_refreshes_it(
     notebook = nbformat.read(copy := tmp_path / "notebooks" / "09_verdict.ipynb", 4)
     del notebook.metadata["easyfirst"]["revision"]
     nbformat.write(notebook, copy)
-    said = easyfirst("check", file).stdout
-    assert f"easyfirst init {tmp_path}" in said and "since: 09_verdict.ipynb." in said
+    for command in (["check"], ["run", "--out", tmp_path / "out"]):
+        said = easyfirst(*command, file, expect=1).stderr
+        assert f"easyfirst init {tmp_path}`" in said and "moved: 09_verdict.ipynb." in said
     copy.rename(tmp_path / "mine.ipynb")
     easyfirst("init", tmp_path)
-    assert "earlier release" not in easyfirst("check", file).stdout
+    assert "earlier release" not in easyfirst("check", file).stdout and not trained(
+        tmp_path / "out"
+    )
+
+
+@pytest.mark.parametrize("line", ["analysis import verdict, balanced", "analysis.gradcam import x"])
+def test_so_is_a_notebook_of_any_name_that_imports_what_has_moved(tmp_path, line):
+    notebook = make_notebook(tmp_path / "mine.ipynb", f"from easyfirst.{line}")
+    said = easyfirst("check", make_study_file(tmp_path, notebooks=[notebook]), expect=1).stderr
+    assert "moved: mine.ipynb." in said

@@ -95,26 +95,23 @@ def test_methods_names_what_was_run(study_file, monkeypatch):
         assert part in text
 
 
-@pytest.fixture
-def terminal(monkeypatch):
-    monkeypatch.setattr(progress, "_audience", lambda: "terminal")
-    monkeypatch.setitem(progress.SECONDS_BETWEEN, "terminal", 0)
-
-
-def test_training_draws_one_bar_and_takes_it_away(study, terminal, capsys):
+def test_training_draws_one_bar_and_takes_it_away(study, monkeypatch, capsys):
+    monkeypatch.setattr("sys.stderr.isatty", lambda: True)
+    monkeypatch.setattr(progress, "BAR_SECONDS", 1e-9)
     study.train("arm", [Stage(study.cohort.train)] * 2)
     said = capsys.readouterr().err
-    assert "\n" not in said and said.endswith("\r\x1b[?7l\x1b[K\x1b[?7h")
+    assert "\n" not in said and said.endswith(" \r")
     assert " 50%|" in said.split("arm, seed 0, stage 2")[-2] and "100%|" in said and "left" in said
     study.train("arm", [Stage(study.cohort.train)] * 2)
     assert not capsys.readouterr().err
 
 
 def test_a_log_gets_a_line_only_now_and_then(monkeypatch, capsys):
-    clock = iter(range(0, 10**4, 10))
-    monkeypatch.setattr(progress.time, "monotonic", lambda: next(clock))
+    now = 0
+    monkeypatch.setattr("tqdm.std.time", lambda: now)
     with Progress("Work", 24) as bar:
         for _ in range(13):
+            now += 10
             bar.advance(1)
     assert (
         capsys.readouterr().err
@@ -128,11 +125,11 @@ def test_a_sweeps_bar_learns_a_notebooks_cost_from_its_first_finished_seed(study
     meter = Meter(notebooks, [0, 1, 2, 3], bar)
     job.report(1, 0, 100, "a, seed 0, stage 1")
     meter()
-    assert 0 < bar.done < 0.25
+    assert 0 < bar.n < 0.25
     notebooks[0].mark(0).touch()
     job.report(1, 1, 60, "a, seed 1, stage 1")
     meter()
-    assert bar.done == 160 / 400 and bar.title == "2 stages trained; last a, seed 1, stage 1"
+    assert bar.n == 160 / 400 and bar.desc == "2 stages trained; last a, seed 1, stage 1"
 
 
 def test_the_tuning_bar_moves_with_each_new_model_of_a_batch(study_file, monkeypatch):
@@ -147,7 +144,7 @@ def test_the_tuning_bar_moves_with_each_new_model_of_a_batch(study_file, monkeyp
             for count in (21, 22):
                 study.train(f"first_{count}", [Stage(study.cohort.train[:count])])
                 self.follow()
-                seen.append(Progress._open[-1].done)
+                seen.append(Progress._open[-1].n)
 
     study.train("earlier", [Stage(study.cohort.train[:20])])
     monkeypatch.setattr(tune, "Pool", Workers)

@@ -7,12 +7,11 @@ from sklearn.metrics import accuracy_score, roc_auc_score
 
 from easyfirst import Stage
 from easyfirst.analysis import verdict
-from easyfirst.analysis.balanced import balanced_test
 from easyfirst.settings.schema import Vog
 from easyfirst.show import tables
 from easyfirst.show.theme import GREY, palette
 from easyfirst.statistics import compare
-from tiny import make_study_file, plant, reopen, simulate
+from tiny import defined_in, make_study_file, plant, reopen, simulate
 
 ARMS = {"base": 1, "staged": 2, "second": 1, "third": 1}
 
@@ -78,12 +77,12 @@ def test_other_arms_share_five_per_cent(study):
 
 def test_the_balanced_test_weighs_each_class_as_its_parts_do(study):
     """With equal parts, the mean accuracy has a closed form that no draw can change."""
-    test, by_default = study.cohort.test, balanced_test(study, ["base"])
+    test, by_default = study.cohort.test, defined_in("05").balanced_test(study, ["base"])
     whole = study.results.values(["base"]).query("protocol == 'held_out' and stratum == 'all'")
     balanced = whole.value[whole.metric == "balanced_accuracy"]
     assert by_default.accuracy.tolist() == pytest.approx(balanced.tolist())
     study.settings = study.settings.model_copy(update={"vog": Vog(parts=4)})
-    found = balanced_test(study, ["base"])
+    found = defined_in("05").balanced_test(study, ["base"])
     assert test.target.value_counts().tolist() == [40, 40]
     for seed, (record,) in enumerate(records(study, "base")):
         chosen, weights = held_out(study, record), np.where(test.target, 1, 1 / 4)

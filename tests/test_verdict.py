@@ -10,9 +10,7 @@ from sklearn.metrics import confusion_matrix
 
 from easyfirst import Stage, Study
 from easyfirst.analysis import classes, methods, readers, verdict, wording
-from easyfirst.analysis.balanced import balanced_test
 from easyfirst.analysis.comparisons import Row, combine
-from easyfirst.analysis.gradcam import changed_cases
 from easyfirst.cli import main
 from easyfirst.handover.export import export_model
 from easyfirst.show import Page, tables
@@ -20,7 +18,7 @@ from easyfirst.show.exports import with_numbers
 from easyfirst.statistics import Comparison
 from easyfirst.store.stages import Record
 from easyfirst.sweep.checking import idle_keys
-from tiny import make_study_file, plant, reopen, simulate
+from tiny import defined_in, make_study_file, plant, reopen, simulate
 
 
 @pytest.fixture
@@ -334,14 +332,11 @@ def test_rates_and_kappas_under_folds_are_taken_one_way(tmp_path, monkeypatch):
     assert found.kappa.item() == pytest.approx(readers.kappas_by_seed(curves).chosen.mean())
 
 
-def test_zhous_table_and_the_changed_cases_use_the_validation_threshold(file, monkeypatch):
+def test_zhous_table_uses_the_validation_threshold(file, monkeypatch):
     study = planted(file, monkeypatch, {"base": 1, "ours": 1})
     rates = classes.by_stratum(study.results, "base", "balanced_accuracy")["all"]
-    assert balanced_test(study, ["base"]).recall.tolist() == pytest.approx(rates.tolist())
-    said = [study.results.chosen(arm)[0] for arm in ("ours", "base")]
-    ours, theirs = (each.test[:, 1] >= each.threshold for each in said)
-    assert set(changed_cases(study, "ours", "base", 0).index) == set(
-        study.cohort.test.index[ours != theirs]
+    assert defined_in("05").balanced_test(study, ["base"]).recall.tolist() == pytest.approx(
+        rates.tolist()
     )
 
 

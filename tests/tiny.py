@@ -1,5 +1,6 @@
 """Small simulated studies, and ways to run them."""
 
+import ast
 import io
 import subprocess
 import sys
@@ -7,6 +8,7 @@ import time
 import zipfile
 from contextlib import redirect_stderr, redirect_stdout
 from pathlib import Path
+from types import SimpleNamespace
 
 import nbformat
 import numpy as np
@@ -101,6 +103,16 @@ def make_notebook(path, body=ARMS):
 
 def code_cells(path):
     return [cell for cell in nbformat.read(path, 4).cells if cell.cell_type == "code"]
+
+
+def defined_in(name):
+    """The functions of the notebook whose name starts so, without running the rest of it."""
+    (path,), names = ROOT.glob(f"notebooks/{name}*.ipynb"), {}
+    tree = ast.parse("\n".join(cell.source for cell in code_cells(path)))
+    kept = ast.Import | ast.ImportFrom | ast.FunctionDef
+    tree.body = [node for node in tree.body if isinstance(node, kept)]
+    exec(compile(tree, path.name, "exec"), names)
+    return SimpleNamespace(**names)
 
 
 def run_cells(path, params, out, only_seeds=None, tagged=True):

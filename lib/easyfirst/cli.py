@@ -109,10 +109,12 @@ def run(arguments: argparse.Namespace) -> None:
 
     from easyfirst.conditions import refuse_impossible
     from easyfirst.store.keys import is_tuned_on
-    from easyfirst.sweep.checking import idle_keys
+    from easyfirst.sweep.checking import idle_keys, refuse_outdated_copies, refuse_unknown_methods
     from easyfirst.sweep.dry_run import dry_run
     from easyfirst.sweep.runner import Sweep
 
+    refuse_outdated_copies(study.settings)
+    refuse_unknown_methods(study.settings)
     refuse_impossible(study.settings, study.cohorts)
     for warning in idle_keys(study.settings, study.cohort, running=True, slurm=arguments.slurm):
         print(warning, file=sys.stderr)

@@ -147,7 +147,8 @@ class Study:
         """Under a sweep, arms and outputs wait in the job's folder until the run is whole."""
         self._job, home = job, job.outputs if job else self.store.folder.parent
         self._cohorts = CohortRecords(self.store.folder / "cohorts")
-        self.ledger = Ledger(home / "store" / "arms" / self.fingerprint)
+        own = Ledger(Path(job.own_runs, self.fingerprint)) if job and job.own_runs else None
+        self.ledger = Ledger(home / "store" / "arms" / self.fingerprint, copy=own)
         self._by_hand = by_hand = ByHand(self.out, self.origin, self.seeds, self._file)
 
         def on_change(arm: str) -> None:

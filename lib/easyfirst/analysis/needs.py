@@ -1,5 +1,7 @@
 """What a notebook, or a part of one, may need of a study, and what to say where it is lacking."""
 
+from contextlib import suppress
+
 from easyfirst.analysis.confidence import planned_and_others
 from easyfirst.analysis.dawid_skene import knows_readers
 from easyfirst.analysis.questions import asked, compared_arms
@@ -11,6 +13,7 @@ from easyfirst.study import Study
 NOT_APPLICABLE = "This notebook does not apply, because "
 PRIVATE = "the study is private; set `private: false` in the study file to see it"
 OF_RESULTS = ("questions", "comparisons", "the controls")  # read only when they are asked for
+Need = str | tuple[object, str]  # a name; or whether it holds, and what to say if not
 
 
 def _needs(study: Study) -> dict[str, tuple[object, str]]:
@@ -66,17 +69,18 @@ def _needs(study: Study) -> dict[str, tuple[object, str]]:
     }
 
 
-def lacking(study: Study, *needs: str) -> str:
-    """Why the study does not have all of these, or nothing if it does."""
+def require(study: Study, *needs: Need) -> None:
+    """Ends the notebook with a sentence, unless the study has all of these."""
     known = _needs(study)
     every = [*known, *OF_RESULTS]
-    for name in needs:
+    named = [need for need in needs if not isinstance(need, tuple)]
+    for name in named:
         if name not in every:
             raise UserError(
                 f"There is no need called {name!r}.{suggest(str(name), every)} The needs are:"
                 f" {', '.join(map(repr, every))}."
             )
-    if set(OF_RESULTS) & set(needs):
+    if set(OF_RESULTS) & set(named):
         arms = set(compared_arms(study.results))
         questions = asked(study)
         known["questions"] = (
@@ -91,14 +95,13 @@ def lacking(study: Study, *needs: str) -> str:
             controls <= arms,
             "not all of the curriculum's controls were trained",
         )
-    return next((known[name][1] for name in needs if not known[name][0]), "")
+    for holds, why in (need if isinstance(need, tuple) else known[need] for need in needs):
+        if not holds:
+            raise DoesNotApplyError(f"{NOT_APPLICABLE}{why}.")
 
 
-def has(study: Study, *needs: str) -> bool:
-    return not lacking(study, *needs)
-
-
-def require(study: Study, *needs: str) -> None:
-    """Ends the notebook with a sentence, unless the study has all of these."""
-    if why := lacking(study, *needs):
-        raise DoesNotApplyError(f"{NOT_APPLICABLE}{why}.")
+def has(study: Study, *needs: Need) -> bool:
+    with suppress(DoesNotApplyError):
+        require(study, *needs)
+        return True
+    return False

@@ -3,6 +3,7 @@
 import json
 import os
 import re
+from collections.abc import Sequence
 from contextlib import suppress
 from pathlib import Path
 from typing import Annotated, Any, Literal, Self
@@ -18,6 +19,8 @@ from pydantic import (
     ValidationInfo,
     model_validator,
 )
+
+from easyfirst.errors import UserError, suggest
 
 IN_MEMORY = Path("(in memory)")  # stands for what `Study.from_frame` was given
 LEAST_SIZE = 8
@@ -399,15 +402,21 @@ class Question(Section):
         return [*self.members, *filter(None, [self.against]), *(self.controls or [])]
 
 
-ConditionArm = Literal["vanilla", "curriculum", "paced", "dropped", "soft_labels", "self_paced"]
-
-
 class Condition(Section):
     share: Share | None = None
     readers: Count | None = None
     wrong_labels: Annotated[float, Field(ge=0, lt=1)] | None = None
     epochs: Annotated[int, Field(ge=1, le=10_000)] | None = None
-    arms: Annotated[list[ConditionArm], BeforeValidator(_listed)] | None = None
+    arms: Annotated[list[str], BeforeValidator(_listed)] | None = None
+
+    def arms_among(self, known: Sequence[str]) -> list[str]:
+        """The methods that it asks for: by default, all that the notebook has."""
+        for name in (name for name in self.arms or [] if name not in known):
+            raise UserError(
+                f"`conditions` names the method '{name}'.{suggest(name, known)} The methods are"
+                f" {', '.join(known)}."
+            )
+        return list(known) if self.arms is None else self.arms
 
     @property
     def of_data(self) -> dict[str, Any]:
@@ -424,7 +433,7 @@ class Tuned(Section):
 
     validation_auc: dict[str, float]  # for each candidate, best first
     winner: str  # a hash of its settings, which shows whether they were edited afterwards
-    # Hashes of what it was tuned on. Format 2 has none.
+    # Hashes of what it was tuned on, where they are known.
     labels: str = ""
     pixels: str = ""
 

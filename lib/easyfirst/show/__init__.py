@@ -1,8 +1,4 @@
-"""Sentences, tables and figures for the notebooks.
-
-`page.applies` guards what a study may lack. Where only the results can tell, a function returns a
-sentence in place of its table or figure, and `Page` shows whichever it gets.
-"""
+"""Tables and figures for the notebooks. `page.applies` guards what a study may lack."""
 
 from easyfirst.show.page import Page
 

@@ -126,10 +126,8 @@ def auc_by_share(study: Study, arms: Mapping[str, tuple[str, float]], baseline: 
 
 def kappa_over_thresholds(
     cohort: Cohort, curves: pd.DataFrame, readers: pd.Series, mean_name: str
-) -> Figure | str:
+) -> Figure:
     """Wei et al.'s Figure 7. `readers` holds each one's mean kappa with the others."""
-    if len(cohort.classes) > 2:
-        return "With more than two classes the model has no threshold, so there is no curve."
     figure, (axes,) = canvas(size=(7, 3.8))
     sns.lineplot(
         over_folds(curves),
@@ -172,10 +170,8 @@ def reliability(study: Study, arms: Sequence[str]) -> Figure:
     return figure
 
 
-def forest(study: Study, rows: Sequence[Row], primary: int) -> Figure | str:
+def forest(study: Study, rows: Sequence[Row], primary: int) -> Figure:
     """Differences with their intervals, by baseline. The first `primary` were planned."""
-    if not rows:
-        return "No comparison has both of its arms trained, so there is nothing to draw."
     title, groups = study.results.title, dict[str, list[Line]]()
     for at, (arm, against, found, _) in enumerate(rows):
         kind = "Planned" if at < primary else "Not planned"
@@ -214,10 +210,8 @@ def roc(study: Study, arms: Sequence[str]) -> Figure:
     return figure
 
 
-def readers_on_roc(points: pd.DataFrame, curves: pd.DataFrame) -> Figure | str:
+def readers_on_roc(points: pd.DataFrame, curves: pd.DataFrame) -> Figure:
     """From `fairness.on_the_roc`."""
-    if curves.empty:
-        return "No reader can be set against a majority of the others."
     figure, panels = canvas(1, curves.shape[1], (2.5 + 2.6 * curves.shape[1], 3.4), sharey=True)
     for axes, split in zip(panels, reversed(curves.columns), strict=True):
         own = points[points.split == split]

@@ -36,10 +36,9 @@ def _panels(table: pd.DataFrame) -> Iterator[tuple[str, str, pd.DataFrame]]:
             yield key, title, rows
 
 
-def gains(table: pd.DataFrame, titles: Mapping[str, str]) -> Figure | str:
+def gains(table: pd.DataFrame, titles: Mapping[str, str]) -> Figure:
     """Each arm minus plain training. A panel with no other arm has what the condition costs."""
-    if not (panels := list(_panels(table[table.against.isin(["vanilla", STUDY])]))):
-        return "No condition sets any key."
+    panels = list(_panels(table[table.against.isin(["vanilla", STUDY])]))
     figure, every = canvas(len(panels), 1, (6.5, 0.5 + 2.5 * len(panels)))
     shades = palette(dict.fromkeys(["vanilla", *table.arm]), first_is_baseline=True)
     costs = []
@@ -68,12 +67,10 @@ def gains(table: pd.DataFrame, titles: Mapping[str, str]) -> Figure | str:
     return figure
 
 
-def auc_by_readings(table: pd.DataFrame, readings: float, auc: float) -> Figure | str:
+def auc_by_readings(table: pd.DataFrame, readings: float, auc: float) -> Figure:
     """Plain training in each condition that only saves readings, beside the full study's."""
     rows = table[(table.against == STUDY) & table.epochs.isna() & ~(table.wrong_labels > 0)]
     rows = rows[rows.share.notna() | rows.readers.notna()]
-    if rows.empty:
-        return "No condition only saves readings."
     figure, (axes,) = canvas()
     axes.plot(readings, 100 * auc, "D", color=GREY, label="The full study")
     for at, (_, row) in enumerate(rows.iterrows()):

@@ -9,10 +9,10 @@ from typing import TYPE_CHECKING, Any
 
 import pandas as pd
 
-from easyfirst.analysis.needs import PRIVATE, lacking
+from easyfirst.analysis.needs import NOT_APPLICABLE, PRIVATE, Need, require
 from easyfirst.analysis.readers import shown_votes
 from easyfirst.data.cohort import COLUMNS
-from easyfirst.errors import capital
+from easyfirst.errors import DoesNotApplyError, capital
 from easyfirst.files import frame_csv
 from easyfirst.show.exports import as_latex, with_numbers
 from easyfirst.show.html import as_html, table_html
@@ -52,11 +52,15 @@ class Page:
             f"<p>{as_html(text)}</p>", text, False, {ASIDE: {"kind": kind, "reason": reason}}
         )
 
-    def applies(self, *needs: str) -> bool:
+    def applies(self, *needs: Need) -> bool:
         """Whether the study has what a part needs. If not, it says so, and the report drops it."""
-        if why := lacking(self._study, *needs):
-            self._aside(f"This part is left out, because {why}.", LEFT_OUT, why)
-        return not why
+        try:
+            require(self._study, *needs)
+        except DoesNotApplyError as error:
+            why = str(error).removeprefix(NOT_APPLICABLE)
+            self._aside(f"This part is left out, because {why}", LEFT_OUT, why)
+            return False
+        return True
 
     def describe_data(self) -> None:
         said = [self._about or "This study's file does not describe its data."]
@@ -81,7 +85,7 @@ class Page:
 
     def table(
         self,
-        frame: pd.DataFrame | str,
+        frame: pd.DataFrame,
         name: str,
         caption: str,
         *,
@@ -89,9 +93,6 @@ class Page:
         any_rows: bool = False,
     ) -> None:
         """`any_rows` is for a table whose rows depend on which other notebooks have run."""
-        if isinstance(frame, str):
-            self._withdraw(f"tables/{name}.csv", f"tables/{name}.tex")
-            return self._aside(frame, LEFT_OUT, frame)
         caption += self._mark
         titled = self._titled(frame)
         self._study.write(
@@ -107,13 +108,10 @@ class Page:
             html += f"<p><small>{escape(note)}</small></p>"
         labels = "" if any_rows else f"\nrows: {list(frame.index)}\ncolumns: {list(frame.columns)}"
         text = caption + (labels if trained else f"\n{frame.round(3).to_string()}")
-        return _show_html(f"<p><em>{escape(caption)}</em></p>{html}", text, trained)
+        _show_html(f"<p><em>{escape(caption)}</em></p>{html}", text, trained)
 
-    def figure(self, figure: Figure | str, name: str, title: str, note: str = "") -> None:
-        """The `note` says how to read it, and is left out with it."""
-        if isinstance(figure, str):
-            self._withdraw(f"figures/{name}.pdf")
-            return self._aside(figure, LEFT_OUT, figure)
+    def figure(self, figure: Figure, name: str, title: str, note: str = "") -> None:
+        """The `note` says how to read it."""
         title += self._mark
         for axes in figure.axes:
             for text in [axes.title, *(legend.texts if (legend := axes.get_legend()) else [])]:
@@ -127,7 +125,6 @@ class Page:
         _show({"image/png": png.getvalue(), "text/plain": f"Figure: {title}"})
         if note:
             _show_html(f"<p><small>{as_html(note)}</small></p>", note, False)
-        return None
 
     def rows(self, frame: pd.DataFrame, caption: str, *, trained: bool = False) -> None:
         """Rows of the cohort. Under `private`, only the columns that name no one."""
@@ -146,11 +143,6 @@ class Page:
             note = as_html(f"Part of this table is left out, because {PRIVATE}.")
             html += f"<p><small>{note}</small></p>"
         _show_html(f"<p><em>{escape(caption + self._mark)}</em></p>{html}", caption, trained)
-
-    def _withdraw(self, *files: str) -> None:
-        """An earlier run's file must not outlive a change of data, or of `private`."""
-        for file in files:
-            self._study.write(file, None)
 
 
 def _show_html(html: str, text: str, trained: bool, others: dict[str, Any] | None = None) -> None:

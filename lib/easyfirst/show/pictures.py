@@ -7,21 +7,19 @@ import numpy as np
 import pandas as pd
 from matplotlib.figure import Figure
 
-from easyfirst.analysis.needs import lacking
+from easyfirst.analysis.needs import require
 from easyfirst.errors import uninterrupted
 from easyfirst.show.theme import canvas, short
 from easyfirst.study import Study
 
-NO_AUGMENTATION = "A head sees each image's features as they are, so nothing is augmented."
 ACROSS = 8
 
 Tile = tuple[np.ndarray, str]  # pixels (C, H, W), and a caption
 
 
-def grid(study: Study, strips: Mapping[str, Sequence[Tile]]) -> Figure | str:
+def grid(study: Study, strips: Mapping[str, Sequence[Tile]]) -> Figure:
     """Named rows of captioned tiles."""
-    if why := lacking(study, "pictures"):
-        return f"A picture is left out, because {why}."
+    require(study, "pictures")
     across = max(map(len, strips.values()))
     figure, panels = canvas(
         len(strips), across, (max(5, 0.6 + 1.05 * across), 0.6 + 1.3 * len(strips))
@@ -38,12 +36,10 @@ def grid(study: Study, strips: Mapping[str, Sequence[Tile]]) -> Figure | str:
 
 
 def _tiles(study: Study, rows: pd.DataFrame) -> list[Tile]:
-    if not study.cohort.pixel_file:
-        return []
     return [(study.cohort.pixels[at], name) for at, name in rows.subtype.head(ACROSS).items()]
 
 
-def examples_by_level(study: Study) -> Figure | str:
+def examples_by_level(study: Study) -> Figure:
     rows = study.cohort.train.sample(frac=1, random_state=0)
     in_turn = rows.iloc[np.argsort(rows.groupby(["level", "label"]).cumcount(), kind="stable")]
     names, levels = study.cohort.level_names, in_turn.groupby("level")
@@ -53,14 +49,12 @@ def examples_by_level(study: Study) -> Figure | str:
     )
 
 
-def extremes(study: Study, difficulty: np.ndarray) -> Figure | str:
+def extremes(study: Study, difficulty: np.ndarray) -> Figure:
     ranked = study.cohort.train.iloc[np.argsort(difficulty)]
     return grid(study, {"easiest": _tiles(study, ranked), "hardest": _tiles(study, ranked[::-1])})
 
 
-def augmented(study: Study) -> Figure | str:
-    if study.settings.network.frozen:
-        return NO_AUGMENTATION
+def augmented(study: Study) -> Figure:
     with uninterrupted():
         import torch
 
@@ -73,10 +67,8 @@ def augmented(study: Study) -> Figure | str:
     return grid(study, {"prepared": tiles, "augmented": [(each, "") for each in changed]})
 
 
-def grad_cams(study: Study, cases: pd.DataFrame, maps: np.ndarray | str) -> Figure | str:
+def grad_cams(study: Study, cases: pd.DataFrame, maps: np.ndarray) -> Figure:
     """Wei et al.'s Figure 5: each case, then its map after each stage."""
-    if isinstance(maps, str):
-        return maps
     from matplotlib import colormaps
 
     strips = {}

@@ -254,13 +254,6 @@ def by_site(study: Study, arms: Sequence[str]) -> pd.DataFrame:
     return _with_the_cut(table, study, arms[0])
 
 
-def reader_habits(habits: pd.DataFrame) -> pd.DataFrame | str:
-    """Dawid and Skene's table."""
-    if len(habits) > 4 * MOST_READERS_SHOWN or habits.shape[1] > 8:
-        return "There are too many readers or answers to show each one's habits."
-    return habits
-
-
 def in_conditions(found: pd.DataFrame, titles: Mapping[str, str]) -> pd.DataFrame:
     """From the table of `condition_results.compare`."""
     rows: Iterable[Any] = found.itertuples()

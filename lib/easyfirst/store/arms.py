@@ -2,8 +2,8 @@
 
 import json
 import re
-from collections.abc import Collection, Iterable, Mapping
-from dataclasses import asdict, dataclass, field
+from collections.abc import Collection, Mapping
+from dataclasses import asdict, dataclass, field, replace
 from operator import attrgetter, eq
 from pathlib import Path
 from typing import Any
@@ -111,8 +111,10 @@ def in_order(runs: list[Run]) -> list[Run]:
 
 
 class Ledger:
-    def __init__(self, folder: Path) -> None:
-        self.folder = folder
+    """A `copy` is told of every change that is made through this object."""
+
+    def __init__(self, folder: Path, copy: "Ledger | None" = None) -> None:
+        self.folder, self._copy = folder, copy
         self._lock = FileLock(folder.with_suffix(".lock"))
 
     def _path(self, arm: str, seed: int | str, fold: int = 1) -> Path:
@@ -129,7 +131,7 @@ class Ledger:
         return in_order(self._read("*.json" if arm is None else self._path(arm, "*").name))
 
     def enter(self, run: Run) -> None:
-        path = self._path(run.arm, run.seed, run.fold)
+        path, own = self._path(run.arm, run.seed, run.fold), replace(run)
         with self._lock:
             for earlier in self._read(path.name):
                 notebooks = {earlier.place[0], run.place[0]}
@@ -145,13 +147,12 @@ class Ledger:
                         f"Two notebooks define the arm '{run.arm}' differently. Rename one."
                     )
             write(path, json.dumps(asdict(run)))
+        if self._copy:
+            self._copy.enter(own)
 
-    def remove(self, runs: Iterable[Run]) -> None:
+    def remove(self, runs: list[Run]) -> None:
         with self._lock:
             for run in runs:
                 self._path(run.arm, run.seed, run.fold).unlink(missing_ok=True)
-
-    def forget(self, arm: str) -> None:
-        with self._lock:
-            for path in self.folder.glob(self._path(arm, "*").name):
-                path.unlink()
+        if self._copy:
+            self._copy.remove(runs)

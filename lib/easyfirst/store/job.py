@@ -19,6 +19,7 @@ class Job:
     outputs: Path  # takes the arms, tables and figures, in the layout of the study's folder
     notebook: int = 0  # its place in the study's list
     watched: Sequence[str] = ()  # the arms whose training some notebook will ask to see
+    own_runs: str = ""  # a folder for a second ledger, of this notebook's runs alone
 
     @property
     def reports(self) -> Path:

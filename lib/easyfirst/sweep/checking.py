@@ -9,10 +9,13 @@ from easyfirst.analysis.caveats import RANDOM_ENCODER
 from easyfirst.conditions import refuse_impossible
 from easyfirst.data.cohort import Cohort
 from easyfirst.errors import UserError, listing, no_effect
-from easyfirst.files import BUNDLE
+from easyfirst.files import BUNDLE, PACKAGE
 from easyfirst.settings import Settings
 from easyfirst.store.migrate import cohorts_for
 from easyfirst.training.devices import usable_gpus
+
+READ_BY_NOTEBOOKS = ["options", "proxies", "pacing", "conditions", "vog.until", "vog.parts"]
+READ_BY_NOTEBOOKS += ["vog.classes", "vog.subtype_controls"]
 
 
 def _about_the_encoder(settings: Settings) -> list[str]:
@@ -21,23 +24,50 @@ def _about_the_encoder(settings: Settings) -> list[str]:
     return [f"Warning: {RANDOM_ENCODER}"] if is_random else []
 
 
-def _outdated_copies(paths: list[Path]) -> list[str]:
+def _imports_what_moved(code: str) -> bool:
+    """Whether some import names a module of ours that is not there."""
+    for line in re.finditer(r"(?m)^from easyfirst\.([\w.]+) import ([\w, ]*)", code):
+        path = PACKAGE.joinpath(*line[1].split("."))
+        own = (path / "__init__.py").read_text("utf-8") if path.is_dir() else ""
+        names = [each.split()[0] for each in line[2].split(",") if each.strip()]
+        modules = [path / n for n in names if not re.search(rf"\b{n}\b", own)] if own else [path]
+        if not all(each.is_dir() or each.with_suffix(".py").exists() for each in modules):
+            return True
+    return False
+
+
+def refuse_outdated_copies(settings: Settings) -> None:
     """`easyfirst init` copies our notebooks out, and a copy comes before the bundled one."""
-    from easyfirst.sweep.notebook import read_notebook
+    from easyfirst.sweep.notebook import code_in, declared, read_notebook
 
     def revision(path: Path) -> int:
-        return read_notebook(path).metadata.get("easyfirst", {}).get("revision", 0)
+        return declared(read_notebook(path)).get("revision", 0)
 
-    ours = {path.name: path for path in BUNDLE.glob("notebooks/*.ipynb")}
-    old = [p for p in paths if p.name in ours and revision(p) < revision(ours[p.name])]
-    if not old:
-        return []
-    return [
-        "Warning: These notebooks were copied from an earlier release, and lack the corrections"
-        f" made since: {listing([path.name for path in old], 20)}. To refresh them and keep your"
-        f" edits, move them to another folder, run `easyfirst init {old[0].parents[1]}`, and carry"
-        " your edits over."
-    ]
+    def is_outdated(path: Path) -> bool:
+        ours = BUNDLE / "notebooks" / path.name
+        if path.parent.name == "notebooks" and ours.exists() and revision(path) < revision(ours):
+            return True
+        return _imports_what_moved(code_in(read_notebook(path)))  # a copy under another name
+
+    if old := list(filter(is_outdated, map(Path, settings.notebooks))):
+        home = old[0].parents[old[0].parent.name == "notebooks"]
+        raise UserError(
+            "These notebooks are from an earlier release, whose modules have moved:"
+            f" {listing([path.name for path in old], 20)}. To refresh them and keep your edits,"
+            f" move them to another folder, run `easyfirst init {home}`, and carry your edits over"
+            " to the new copies. CHANGELOG.md says where each module went."
+        )
+
+
+def refuse_unknown_methods(settings: Settings) -> None:
+    """Our notebooks list the methods that a condition may name. An edited copy may have others."""
+    from easyfirst.sweep.notebook import declared, read_notebook
+
+    paths = [Path(path) for path in settings.notebooks]
+    known = [name for path in paths for name in declared(read_notebook(path)).get("methods", [])]
+    if known and all(path.parent == BUNDLE / "notebooks" for path in paths):
+        for condition in settings.conditions or []:
+            condition.arms_among(known)
 
 
 def _idle_for_the_model(settings: Settings) -> dict[str, str]:
@@ -58,28 +88,14 @@ def idle_keys(
     settings: Settings, cohort: Cohort, running: bool = False, slurm: bool = False
 ) -> list[str]:
     """A warning for each key outside `data` that is set, and that nothing will read."""
-    from easyfirst.sweep.modules import modules_beside
-    from easyfirst.sweep.notebook import notebook_code
+    from easyfirst.sweep.notebook import declared, read_notebook
 
+    # Ours list the keys that they read. A user's own may read any.
     paths = list(map(Path, settings.notebooks))
-    own = {path: notebook_code(path) for path in paths}
-    modules = [text for path in paths for text in modules_beside(path, own[path]).values()]
-    code = " ".join([*own.values(), *modules])
-    readers = {
-        "options": "options",
-        "proxies": "proxies",
-        "pacing": "pacing",
-        "conditions": "conditions",
-        "vog.until": "until",
-        "vog.parts": "balanced_test|parts",
-        "vog.classes": "subtypes",
-        "vog.subtype_controls": "subtype_controls",
-    }
-    reasons = {
-        key: "no notebook of the study reads it"
-        for key, words in readers.items()
-        if not re.search(words, code)
-    }
+    is_ours = all(path.parent == BUNDLE / "notebooks" for path in paths)
+    read = {key for path in paths for key in declared(read_notebook(path)).get("reads", [])}
+    unread = [key for key in READ_BY_NOTEBOOKS if is_ours and key not in read]
+    reasons = dict.fromkeys(unread, "no notebook of the study reads it")
     if cohort.by_subtype(settings.vog.classes) is None:
         for_subtypes = ["vog.classes", "vog.subtype_controls"]
         reasons |= dict.fromkeys(for_subtypes, "`data.normal` merges no classes")
@@ -104,15 +120,8 @@ def idle_keys(
     def is_given(section: str, key: str = "") -> bool:
         return section in given and (not key or key in given[section])
 
-    return (
-        _outdated_copies(paths)
-        + _about_the_encoder(settings)
-        + [
-            f"Warning: {no_effect(key, why)}"
-            for key, why in reasons.items()
-            if is_given(*key.split("."))
-        ]
-    )
+    idle = [no_effect(key, why) for key, why in reasons.items() if is_given(*key.split("."))]
+    return [*_about_the_encoder(settings), *(f"Warning: {each}" for each in idle)]
 
 
 def check_study(settings: Settings, out: Path, only_data: bool = False) -> Cohort:
@@ -130,16 +139,19 @@ def check_study(settings: Settings, out: Path, only_data: bool = False) -> Cohor
         refuse_impossible(settings, cohorts)
         cohort.by_subtype(settings.vog.classes)
     if not only_data:
-        from easyfirst.sweep.notebook import notebook_code
-        from easyfirst.sweep.preflight import USES_TEACHER, check_model, networks
+        from easyfirst.sweep.notebook import declared, read_notebook
+        from easyfirst.sweep.preflight import TEACHER, check_model, networks
 
-        code = ""
+        read = []
         for notebook in settings.notebooks:
             with collecting():
-                code += notebook_code(Path(notebook))
-        for key, network in networks(settings, bool(re.search(USES_TEACHER, code))).items():
+                read += declared(read_notebook(Path(notebook))).get("reads", [])
+        with collecting():
+            refuse_outdated_copies(settings)
+            refuse_unknown_methods(settings)
+        for key, network in networks(settings, TEACHER in read).items():
             with collecting():
                 check_model(key, network)
     if problems:
-        raise UserError(*problems)
+        raise UserError(*dict.fromkeys(problems))
     return cohort

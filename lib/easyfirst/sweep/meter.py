@@ -60,5 +60,5 @@ class Meter:
                 title = f"{self._stages} stages trained; last {last}"
         if title:
             finished = {unit for unit, mark in self._marks.items() if mark.exists()}
-            self._progress.done = share_done(self._steps, set(finished))
+            self._progress.n = share_done(self._steps, set(finished))
         self._progress.advance(title=title)

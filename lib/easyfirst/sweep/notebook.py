@@ -2,7 +2,8 @@
 
 import os
 import re
-from collections.abc import Mapping
+import shutil
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import Any
@@ -29,8 +30,8 @@ def read_notebook(path: Path) -> Any:
     except (ValueError, AttributeError, nbformat.ValidationError):
         raise UserError(f"{path.name} is not a Jupyter notebook.") from None
     notebook = nbformat.v4.upgrade(notebook)  # gives older notebooks their cell ids
-    declared = "\n".join(cell.source for cell in notebook.cells if "parameters" in tags(cell))
-    if absent := [name for name in PARAMETERS if not re.search(rf"\b{name}\b", declared)]:
+    cells = "\n".join(cell.source for cell in notebook.cells if "parameters" in tags(cell))
+    if absent := [name for name in PARAMETERS if not re.search(rf"\b{name}\b", cells)]:
         raise UserError(
             f"{path.name} needs a cell tagged `parameters` that sets {', '.join(absent)}."
         )
@@ -44,8 +45,9 @@ def code_in(notebook: Any) -> str:
     return "\n".join(cell.source for cell in notebook.cells if cell.cell_type == "code")
 
 
-def notebook_code(path: Path) -> str:
-    return code_in(read_notebook(path))
+def declared(notebook: Any) -> dict[str, Any]:
+    """What a notebook says of itself, in its metadata."""
+    return notebook.metadata.get("easyfirst", {})
 
 
 def notebook_digest(notebook: Any, modules: Texts) -> str:
@@ -71,6 +73,7 @@ class SweptNotebook:
     private: bool
     trains: bool
     concludes: bool  # it reads every arm, so it runs last and opens the report
+    reads: Sequence[str]  # the keys that it says it reads, of those that only notebooks do
     fold: int = 1
     folds: int = 1
 
@@ -81,8 +84,9 @@ class SweptNotebook:
         write(folder / "notebook.ipynb", nbformat.writes(notebook))
         code = [cell for cell in notebook.cells if cell.cell_type == "code"]
         trains = not all("report" in tags(cell) or "parameters" in tags(cell) for cell in code)
-        concludes = notebook.metadata.get("easyfirst", {}).get("concludes", False)
-        return cls(source, folder, params, job, private, trains, concludes)
+        said = declared(notebook)
+        concludes, reads = said.get("concludes", False), said.get("reads", [])
+        return cls(source, folder, params, job, private, trains, concludes, reads)
 
     @property
     def name(self) -> str:
@@ -99,11 +103,18 @@ class SweptNotebook:
     def mark(self, seed: int, outcome: str = "done") -> Path:
         return self.folder / f"seed-{seed}{self._suffix}.{outcome}"
 
+    @property
+    def batch_runs(self) -> Path:
+        """Where its batches list what they trained. Like its marks, that outlasts the run."""
+        return self.folder / f"arms{self._suffix}"
+
+    @property
+    def whole_runs(self) -> Path:
+        """The same, for its pass over all seeds in this run."""
+        return self.job.snapshot.with_name("whole") / f"{self.job.notebook}{self._suffix}"
+
     def remaining(self, seeds: list[int]) -> list[int]:
         return [seed for seed in seeds if self.trains and not self.mark(seed).exists()]
-
-    def mentions(self, pattern: str) -> bool:
-        return bool(re.search(pattern, notebook_code(self.folder / "notebook.ipynb")))
 
     def run_batch(self, seeds: list[int], environment: Mapping[str, str]) -> None:
         """Only the cells that train: those tagged `report` wait for the pass over all seeds."""
@@ -111,7 +122,8 @@ class SweptNotebook:
         notebook.cells.append(nbformat.v4.new_code_cell(FINISH))
         span = "-".join(map(str, sorted({seeds[0], seeds[-1]})))
         destination = self.folder / "batches" / f"{self.name}.seed-{span}{self._suffix}.ipynb"
-        self._execute(notebook, seeds, self.job, destination, environment)
+        job = replace(self.job, own_runs=str(self.batch_runs))
+        self._execute(notebook, seeds, job, destination, environment)
 
     def help_batch(self, seeds: list[int], environment: Mapping[str, str], scratch: Path) -> None:
         """Train whichever of a running batch's stages its own kernel has not reached."""
@@ -119,27 +131,16 @@ class SweptNotebook:
         self._execute(self._training_cells(), seeds, job, scratch / "help.ipynb", environment)
 
     def run_whole(
-        self, seeds: list[int] | None, environment: Mapping[str, str], outputs: Path, in_full: bool
+        self, seeds: list[int] | None, environment: Mapping[str, str], outputs: Path
     ) -> str:
-        """The first fold's notebook is the one to read. Another's only names its arms, and runs its
-        `report` cells only `in_full`.
-
-        Returns why it does not apply to the study, if it does not.
-        """
+        """Every cell. Returns why it does not apply to the study, if it does not."""
         notebook = nbformat.read(self.folder / "notebook.ipynb", as_version=4)
-        job = replace(self.job, kind="whole", outputs=outputs)
+        job = replace(self.job, kind="whole", outputs=outputs, own_runs=str(self.whole_runs))
         destination = outputs / "executed" / f"{self.name}.ipynb"
-        if self.fold > 1:
-            if not in_full:
-                if not self.trains:
-                    return ""
-                notebook = self._training_cells()
+        if self.fold > 1:  # the first fold's is the one to read
             destination = self.folder / f"{self.name}{self._suffix}.ipynb"
+        shutil.rmtree(self.whole_runs, ignore_errors=True)
         return self._execute(notebook, seeds, job, destination, environment)
-
-    def name_arms(self, environment: Mapping[str, str], outputs: Path) -> None:
-        job = replace(self.job, kind="whole", outputs=outputs)
-        self._execute(self._training_cells(), None, job, self.folder / "names.ipynb", environment)
 
     def _training_cells(self) -> Any:
         notebook = nbformat.read(self.folder / "notebook.ipynb", as_version=4)

@@ -19,7 +19,7 @@ from easyfirst.sweep.notebook import SweptNotebook
 from easyfirst.training.devices import bfloat16_warning, choose_device, device_name
 from easyfirst.training.features import cached_encoder, features_file, features_of
 
-USES_TEACHER = r"\.teacher\b"
+TEACHER = "proxies"  # a notebook that reads this key trains the teacher
 
 
 def networks(settings: Settings, with_teacher: bool) -> dict[str, Model]:
@@ -97,7 +97,7 @@ def preflight(
         return notice("Device: CPU, as for every head") if trains_here and names_device else None
     with tempfile.TemporaryDirectory() as scratch:
         answer, job = Path(scratch) / "answer.json", notebooks[0].job
-        flags = [trains_here, any(each.mentions(USES_TEACHER) for each in notebooks), names_device]
+        flags = [trains_here, any(TEACHER in each.reads for each in notebooks), names_device]
         words = [str(notebooks[0].params), str(job.out), json.dumps(flags), str(answer)]
         processes.start(f"{__name__}:main", words, job.out, job.environment(), quiet=False).wait()
         if (problems := read_json(answer)) is None:

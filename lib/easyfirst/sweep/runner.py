@@ -1,35 +1,30 @@
 """A whole sweep: train in batches, execute each notebook over all seeds, and write the folder."""
 
 import copy
-import json
 import shutil
-from contextlib import suppress
 from dataclasses import replace
-from functools import partial
 from pathlib import Path
 
 from easyfirst.analysis import picks, records, verdict
 from easyfirst.analysis.questions import asked, rivals_of, untrained
 from easyfirst.data.tables.sheet import table_files
 from easyfirst.errors import UserError, listing
-from easyfirst.evaluation.results import FAILURES
 from easyfirst.files import csv_text, read_json, write
 from easyfirst.handover.export import export_model
 from easyfirst.progress import Progress
 from easyfirst.report.folder import write_record
 from easyfirst.settings.studyfile import settings_text
-from easyfirst.store.arms import Ledger
 from easyfirst.store.keys import is_tuned_on
 from easyfirst.store.outputs import RESULTS, SETTINGS, Written, finish_publishing, publish
 from easyfirst.study import Study
-from easyfirst.sweep.kernel import NotebookError
 from easyfirst.sweep.meter import Meter
 from easyfirst.sweep.notebook import SweptNotebook
-from easyfirst.sweep.pool import Environment, Pool, alone, announce, failed_seeds
+from easyfirst.sweep.pool import Pool, alone, announce, failed_seeds
 from easyfirst.sweep.preflight import preflight
 from easyfirst.sweep.printout import summaries
 from easyfirst.sweep.receipt import Receipt
 from easyfirst.sweep.report import write_report
+from easyfirst.sweep.whole import WholePass
 from easyfirst.sweep.workers import worker_environments
 from easyfirst.sweep.workspace import Workspace
 
@@ -38,7 +33,6 @@ class Sweep:
     def __init__(self, study: Study, workers: int | None) -> None:
         self.study, self.workers = study, workers
         self.failures: dict[str, str] = {}  # which notebook and seeds, and why
-        self._excuses: dict[str, str] = {}
         hardware, heads = study.settings.hardware, study.settings.network.frozen
         self._pool = Pool(worker_environments(workers, hardware, heads))
         self._workspace = Workspace(study, study.store.folder)
@@ -71,7 +65,9 @@ class Sweep:
             preflight(notebooks, study.settings, trains_here=not slurm)
             self._train(notebooks, slurm)
             self.failures |= failed_seeds(notebooks, study.seeds)
-            with Progress("Writing the notebooks and the report", len(notebooks)) as progress:
+            with Progress(
+                "Writing the notebooks and the report", len(study.settings.notebooks)
+            ) as progress:
                 self._pool.follow = progress.advance
                 summary = self._conclude(notebooks, progress)
             publish(study.out, workspace.outputs, self._origin, study.seeds, study.ledger.folder)
@@ -114,6 +110,9 @@ class Sweep:
             for batch in notebook.folder.glob("batches/*.ipynb"):
                 if distrust or b'"output_type": "error"' in batch.read_bytes():
                     batch.unlink()
+            shutil.rmtree(notebook.whole_runs, ignore_errors=True)
+            if distrust:
+                shutil.rmtree(notebook.batch_runs, ignore_errors=True)
         shutil.rmtree(self._workspace.outputs, ignore_errors=True)
         if distrust:
             shutil.rmtree(self._workspace.batch_outputs, ignore_errors=True)
@@ -121,23 +120,9 @@ class Sweep:
     def _conclude(self, notebooks: list[SweptNotebook], progress: Progress) -> dict[str, str]:
         """Writes every output of the run, in the workspace."""
         staged = self._workspace.outputs
-        # The other folds go first, so that the notebooks that are kept see every fold's arms.
-        others = [each for each in notebooks if each.fold > 1]
+        whole = WholePass(self.study, self._pool, staged, self.failures)
+        whole.run(notebooks, progress)
         notebooks = [each for each in notebooks if each.fold == 1]
-
-        def execute(turn: list[SweptNotebook], in_full: bool = False) -> None:
-            write(staged / FAILURES, json.dumps(list(self.failures)))
-            self._pool.run(partial(self._read_all, each, progress, in_full) for each in turn)
-
-        execute(others)
-        if not others and sum(each.trains for each in notebooks) > 1:
-            # An interval's width depends on how many arms there are, so all are named first.
-            self._pool.run(partial(self._name_arms, each) for each in notebooks if each.trains)
-        for last in (False, True):
-            execute(turn := [each for each in notebooks if each.concludes == last])
-            if places := self._trained_in_reports(turn) if others else set():
-                execute([each for each in others if each.job.notebook in places], in_full=True)
-                execute([each for each in turn if each.job.notebook in places])
 
         study = copy.copy(self.study)
         study.work_for(replace(notebooks[0].job, kind="whole", outputs=staged))
@@ -158,7 +143,7 @@ class Sweep:
             if (path := staged / "executed" / f"{each.name}.ipynb").exists()
         ]
         findings = write_report(study, executed, list(self.failures))
-        return summaries(study, findings, [*self._excuses.values(), export_model(study)])
+        return summaries(study, findings, [*whole.excuses.values(), export_model(study)])
 
     def _answer(self, study: Study) -> None:
         """The study file's questions are answered even if no notebook asks them."""
@@ -174,35 +159,6 @@ class Sweep:
             verdict.conclude(study)
         elif not (study.outputs / verdict.ANSWERS).exists():
             records.save_predictions(study)
-
-    def _trained_in_reports(self, notebooks: list[SweptNotebook]) -> set[int]:
-        """The places of those whose `report` cells trained an arm, which the other folds lack."""
-        runs = Ledger(self._workspace.outputs / "store" / "arms" / self.study.fingerprint).runs()
-        elsewhere = {run.arm for run in runs if run.fold > 1}
-        places = {run.place[0] for run in runs if run.arm not in elsewhere}
-        return places & {each.job.notebook for each in notebooks}
-
-    def _name_arms(self, notebook: SweptNotebook, environment: Environment) -> None:
-        if not notebook.remaining(self.study.seeds):
-            with suppress(NotebookError):  # its whole pass meets the error again
-                notebook.name_arms(environment, self._workspace.outputs)
-
-    def _read_all(
-        self, notebook: SweptNotebook, progress: Progress, in_full: bool, environment: Environment
-    ) -> None:
-        lacking = notebook.remaining(self.study.seeds)
-        self.failures.pop(f"{notebook.title}, over all seeds", None)
-        if seeds := [seed for seed in self.study.seeds if seed not in lacking]:
-            try:
-                outputs = self._workspace.outputs
-                excuse = notebook.run_whole(
-                    seeds if lacking else None, environment, outputs, in_full
-                )
-                if notebook.fold == 1 and excuse:
-                    self._excuses[notebook.name] = f"{notebook.name}: {excuse}"
-            except NotebookError as error:
-                self.failures[f"{notebook.title}, over all seeds"] = str(error)
-        progress.done += 1
 
     def _say_if_the_data_changed(self) -> None:
         if self._table_saved() != self._table_read:

@@ -68,7 +68,7 @@ def _train(
         def follow() -> None:
             # Seeds are marked a batch at a time, and the log lacks those that were stored already.
             marked = progress.total - sum(len(each.remaining(study.seeds)) for each in notebooks)
-            progress.done = max(marked, len(study.store.trained()) - earlier)
+            progress.n = max(marked, len(study.store.trained()) - earlier)
             progress.advance()
 
         if slurm:

@@ -15,6 +15,7 @@ from easyfirst.sweep.notebook import (
     MODULES,
     SweptNotebook,
     code_in,
+    declared,
     notebook_digest,
     pin_modules,
     read_notebook,
@@ -55,7 +56,7 @@ class Workspace:
         write(params, settings_text(study.settings, self.folder))
         for source, folder in self._folders.items():
             pin_modules(source, folder, self._modules[source])
-        asked = (each.metadata.get("easyfirst", {}) for each in self._sources.values())
+        asked = map(declared, self._sources.values())
         watched = [arm for each in asked for arm in each.get("watches", [])]
         notebooks = [
             SweptNotebook.prepare(

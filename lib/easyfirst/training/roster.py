@@ -105,7 +105,7 @@ class Roster:
     def forget(self, name: str) -> None:
         self.queue.finish()
         self._on_change(name)
-        self._ledger.forget(name)
+        self._ledger.remove(self._ledger.runs(name))
         self.arms.pop(name, None)
 
     def train(self, arm: Arm, seeds: list[int]) -> None:
@@ -131,7 +131,7 @@ class Roster:
                     [self.chain(arm, seed) for seed in group], partial(self._enter, blank)
                 )
                 left -= len(group)
-                progress.total = progress.done + left  # what was stored took no time
+                progress.total = progress.n + left  # what was stored took no time
 
     def _enter(self, blank: Run, chain: Chain) -> None:
         self._ledger.enter(self._run(chain.arm, blank, chain.seed))
