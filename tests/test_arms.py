@@ -10,10 +10,11 @@ import pytest
 from sklearn.metrics import roc_auc_score
 
 from easyfirst import Stage, Study
-from easyfirst.analysis import methods, verdict
+from easyfirst.analysis import verdict
 from easyfirst.errors import UserError
 from easyfirst.evaluation.results import Results
 from easyfirst.handover.export import export_model
+from easyfirst.report import methods
 from easyfirst.scheduling import by_ease, nested_random, ranks
 from easyfirst.scoring import vog
 from easyfirst.settings.studyfile import load_settings, settings_text

@@ -4,6 +4,7 @@ import pytest
 
 from easyfirst import Stage, Study
 from easyfirst.analysis import verdict
+from easyfirst.report import conclusion
 from easyfirst.report.opening import opening
 from easyfirst.sweep.printout import summaries
 from tiny import easyfirst, make_notebook, make_study_file, plant, simulate
@@ -26,7 +27,7 @@ def test_each_caution_is_beside_the_answer_once(tmp_path, monkeypatch, questions
         study.train(arm, [Stage(study.cohort.train)])
     texts = [repr(verdict.judge(study, "a")), verdict.judge(study, "absent")._repr_html_()]
     if questions is not None:
-        verdict.conclude(study)
+        conclusion.conclude(study)
         texts.append((study.out / "verdict.txt").read_text())
     for text in [*texts, opening(study), *summaries(study, [], []).values()]:
         assert [text.count(caution) for caution in OF_THE_DATA] == [1, 1]
@@ -51,6 +52,6 @@ def test_an_arm_whose_name_is_guarded_in_spreadsheets_is_printed(tmp_path, monke
     study = Study(make_study_file(tmp_path, questions=[{"arm": "=gce"}]), tmp_path / "out")
     for size, arm in enumerate(("vanilla", "=gce"), 20):
         study.train(arm, [Stage(study.cohort.train, size=size)])
-    verdict.conclude(study)
+    conclusion.conclude(study)
     table = summaries(study, [], [])["usual"].strip().split("\n\n")[0]
     assert [line.split()[0] for line in table.splitlines()] == ["arm", "vanilla", "=gce"]

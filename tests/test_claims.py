@@ -7,11 +7,12 @@ import pandas as pd
 import pytest
 
 from easyfirst import Stage, Study
-from easyfirst.analysis import hard_cases, methods, verdict
+from easyfirst.analysis import hard_cases, verdict
 from easyfirst.cli import main
 from easyfirst.files import replacing
 from easyfirst.handover.export import export_model
 from easyfirst.handover.predict import predict
+from easyfirst.report import conclusion, methods
 from easyfirst.scheduling import by_ease, ranks
 from easyfirst.scoring import vog
 from easyfirst.show import Page, tables
@@ -25,7 +26,7 @@ def test_what_rests_on_an_arm_leaves_with_it(study, monkeypatch, capsys, how):
     study.train("vanilla", [Stage(train)])
     study.train("mine", [Stage(train[:40])])
     page.table(tables.schedule(study, ["mine"]), "mine", "Mine")
-    verdict.save(study, [verdict.judge(study, "mine", "vanilla")], [])
+    conclusion.save(study, [verdict.judge(study, "mine", "vanilla")], [])
     methods.save(study)
     (study.outputs / "tables/own.csv").write_text("the user's")
     if how == "forgotten":

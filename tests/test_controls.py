@@ -7,7 +7,8 @@ import pandas as pd
 import pytest
 
 from easyfirst import Stage, Study
-from easyfirst.analysis import methods, verdict
+from easyfirst.analysis import verdict
+from easyfirst.report import conclusion, methods
 from easyfirst.standard_arms import CONTROLS, train_curriculum, train_staged, train_vanilla
 from tiny import easyfirst, make_study_file, plant, simulate
 
@@ -48,7 +49,7 @@ def test_the_curriculums_controls_are_trained_and_taken(opened, question, contro
     train_vanilla(study)
     train_staged(study, study.settings.questioned_arms)
     assert set(study.results.arms) == {"vanilla", "curriculum", *controls}
-    (answer,), _ = verdict.conclude(study)
+    (answer,), _ = conclusion.conclude(study)
     assert rivals(answer) == list(dict.fromkeys([question.get("against", "vanilla"), *controls]))
     saved = pd.read_csv(study.out / "comparisons.csv").query("role != 'other'")
     assert saved.against.tolist() == rivals(answer)
@@ -78,8 +79,8 @@ def test_a_question_about_an_arm_that_is_not_trained_is_a_gap(opened, questions,
     study = opened(questions=questions)
     train_vanilla(study)
     train_curriculum(study)
-    verdict.conclude(study)
-    for said in (verdict.gaps(study), (study.out / "verdict.txt").read_text()):
+    conclusion.conclude(study)
+    for said in (conclusion.gaps(study), (study.out / "verdict.txt").read_text()):
         assert f"Incomplete: a question needs {absent}" in said and "Every planned" not in said
 
 
@@ -111,7 +112,7 @@ def printed(*words):
 def test_more_steps_than_every_rival_never_help(opened, monkeypatch, arms, settings, word):
     question = {"arm": "mine", "controls": list(arms)[1:]}
     study = opened(questions=[question], **settings)
-    (answer,), _ = verdict.conclude(trained(study, monkeypatch, {"vanilla": (1, 32)} | arms))
+    (answer,), _ = conclusion.conclude(trained(study, monkeypatch, {"vanilla": (1, 32)} | arms))
     planned = easyfirst("plan", study.out).stdout
     if "steps" in word:
         assert answer.rows[0].comparison.low > 0.01 and answer.verdict == "inconclusive"
@@ -126,7 +127,7 @@ def test_only_controls_false_lets_more_steps_help(opened, monkeypatch):
     study = opened(questions=[{"arm": "mine", "controls": False}])
     trained(study, monkeypatch, {"vanilla": (1, 32), "mine": (3, 64)})
     assert verdict.judge(study, "mine", controls=[]).verdict == "inconclusive"
-    (answer,), _ = verdict.conclude(study)
+    (answer,), _ = conclusion.conclude(study)
     assert answer.verdict == printed("compare", study.out).verdict[0] == "helps"
     assert "took 12 steps, against 6" in answer.notes[0]
 
@@ -156,7 +157,7 @@ def test_more_steps_do_not_help_at_an_external_site_or_in_a_pool(tmp_path):
         study = Study(file, folder / "out")
         for arm, size in {"vanilla": 4, "mine": 400}.items():
             study.train(arm, [Stage(study.cohort.train, size=size)])
-        (answer,), _ = verdict.conclude(study)
+        (answer,), _ = conclusion.conclude(study)
         assert "It took 100 steps, against 1 for" in answer.external.sentence
     outs = [tmp_path / name / "out" for name in "ab"]
     for rows in (printed("compare", outs[0]), printed("pool", *outs)):

@@ -8,10 +8,11 @@ from PIL import Image
 from sklearn.metrics import roc_auc_score
 
 from easyfirst import Stage, Study
-from easyfirst.analysis import methods, readers
+from easyfirst.analysis import readers
 from easyfirst.cli import main
 from easyfirst.data.folds import make_folds
 from easyfirst.errors import UserError
+from easyfirst.report import methods
 from easyfirst.settings import Data
 from tiny import make_study_file, plant, simulate, trained
 

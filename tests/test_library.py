@@ -15,6 +15,7 @@ from PIL import Image
 from easyfirst import Stage, Study
 from easyfirst.analysis import verdict
 from easyfirst.errors import NotTrainedError, UserError
+from easyfirst.report import conclusion
 from tiny import ROOT, easyfirst, make_study_file, simulate
 
 KEYS = {"votes": ["doctor_*"], "group": "patient", "seeds": 2, "model": {"width": 0.125}}
@@ -269,7 +270,7 @@ def test_asking_one_question_changes_no_other(table, features):
         study.train(arm, [Stage(study.cohort.train)], training={"decay": 1 / at})
     before = verdict.contrast(study, "a", "vanilla")
     assert study.compare("a", "vanilla").rows[0].comparison.confidence == 0.95
-    verdict.save(study, [verdict.judge(study, "a")], [])
+    conclusion.save(study, [verdict.judge(study, "a")], [])
     for each in (study, Study.from_frame(table, features=features, **KEYS)):
         assert verdict.contrast(each, "a", "vanilla").confidence == before.confidence == 0.975
 

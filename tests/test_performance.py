@@ -13,9 +13,10 @@ from sklearn.metrics import cohen_kappa_score
 from statsmodels.stats.proportion import proportion_confint
 
 from easyfirst import Stage, Study
-from easyfirst.analysis import fairness, performance, verdict
+from easyfirst.analysis import fairness, performance
 from easyfirst.evaluation import predictions
 from easyfirst.evaluation.metrics import positive_calibration_error, vote_errors
+from easyfirst.report import conclusion, findings
 from forecasts import held, of_patients, of_slides, own_interval_of
 from test_conditions import embedded
 from tiny import easyfirst, make_study_file, plant, save_noise, simulate, trained
@@ -29,7 +30,7 @@ def in_folds(folder, classes=("benign", "malignant"), **settings):
     for fold in (2, 1):
         study = Study(file, folder / "out", fold=fold)
         study.train("vanilla", [Stage(study.cohort.train)])
-    verdict.save(study, [], [])
+    conclusion.save(study, [], [])
     return study
 
 
@@ -207,13 +208,13 @@ def test_performance_follows_from_the_saved_predictions_alone(finished):
 def test_the_readers_are_compared_at_the_external_site_too(finished):
     table = fairness.against_readers(finished, ["vanilla"])
     assert table.split.tolist() == ["test", "external"] and table.low.notna().all()
-    assert "At the external site" in fairness.sentences(finished, table)[1]
+    assert "At the external site" in findings.beside_readers(finished, table)[1]
 
 
 @pytest.mark.parametrize(("low", "shown"), [(0.0035, "+0.004"), (-0.002, "-0.002"), (0, "0.00")])
 def test_a_limit_of_kappa_shows_its_side_of_zero(finished, low, shown):
     table = pd.DataFrame([["vanilla", "test", 0.59, 0.55, 0.04, low, 0.08]])
-    assert f"interval {shown} to +0.08" in fairness.sentences(finished, table)[0]
+    assert f"interval {shown} to +0.08" in findings.beside_readers(finished, table)[0]
 
 
 def test_a_reader_is_never_scored_against_a_majority_that_includes_them(tmp_path, monkeypatch):
@@ -250,7 +251,7 @@ def test_an_exported_arm_averages_its_folds(finished, tmp_path):
 
 def test_export_trains_nothing_and_overwrites_nothing(study, tmp_path):
     study.train("mine", [Stage(study.cohort.train, size=9)])
-    verdict.save(study, [], [])
+    conclusion.save(study, [], [])
     export = ["export", study.out, "--out", tmp_path / "model", "--arm"]
     assert "keep=True" in easyfirst(*export, "mine", expect=1).stderr
     assert "Did you mean 'mine'" in easyfirst(*export, "mien", expect=1).stderr

@@ -9,10 +9,11 @@ import pytest
 from scipy import stats
 
 from easyfirst import Stage, Study
-from easyfirst.analysis import verdict, wording
 from easyfirst.analysis.comparisons import INCONCLUSIVE, Row, combine, read
-from easyfirst.analysis.planning import Forecast, grid, what_would_settle
+from easyfirst.analysis.planning import Forecast, grid
+from easyfirst.report import conclusion, wording
 from easyfirst.report.opening import opening
+from easyfirst.report.settling import what_would_settle
 from easyfirst.statistics import Evidence, compare, interval
 from intervals import trial
 from tiny import ROOT, easyfirst, make_study_file, plant, simulate
@@ -145,7 +146,7 @@ def test_the_verdict_the_report_and_the_plan_give_one_figure(tmp_path, monkeypat
     study = Study(make_study_file(tmp_path, simulate(tmp_path, 200), **settings), tmp_path / "out")
     for size, arm in enumerate(["vanilla", "=mine", "twin"], 20):
         study.train(arm, [Stage(study.cohort.train, size=size)])
-    (answer,), _ = verdict.conclude(study)
+    (answer,), _ = conclusion.conclude(study)
     planned = easyfirst("plan", study.out).stdout
     assert "would take about" in answer.parts["cure"] and "Does =mine help" in planned
     for text in (answer.sentence, opening(study), planned):

@@ -15,8 +15,8 @@ from sklearn.metrics import roc_auc_score
 
 import published_kappas
 from easyfirst.analysis.comparisons import compare_scores
+from easyfirst.analysis.estimates import in_points
 from easyfirst.analysis.performance import at_least_wilsons
-from easyfirst.analysis.wording import in_points
 from easyfirst.cli import main
 from easyfirst.evaluation import predictions
 from easyfirst.settings.studyfile import find_study, load_settings, with_candidate

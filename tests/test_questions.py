@@ -13,6 +13,7 @@ from easyfirst import Stage, Study
 from easyfirst.analysis import verdict
 from easyfirst.analysis.pooling import mean_of
 from easyfirst.errors import UserError
+from easyfirst.report import conclusion
 from easyfirst.statistics import compare
 from intervals import trial
 from tiny import ROOT, easyfirst, make_notebook, make_study_file, plant, reopen, simulate
@@ -43,7 +44,7 @@ def test_an_arm_is_judged_against_its_own_baseline(tmp_path, monkeypatch):
     study.train("few", [Stage(few)], against=False, title="plain training on a few")
     plant(monkeypatch, 2)
     study.train("mine", [Stage(few, size=41)], against="few", title="my method")
-    _, others = verdict.conclude(study)
+    _, others = conclusion.conclude(study)
     assert [(row.arm, row.against, row.verdict) for row in others] == [("mine", "few", "helps")]
     answer = verdict.judge(study, "mine")
     assert answer.sentence.startswith("Does my method help? Helps.")
@@ -56,7 +57,7 @@ def test_the_best_of_several_is_picked_on_the_other_folds(tmp_path, monkeypatch)
     study = planted(
         tmp_path, monkeypatch, skills, 400, folds=3, questions=[{"best_of": ["a", "b"]}]
     )
-    (answer,), _ = verdict.conclude(study)
+    (answer,), _ = conclusion.conclude(study)
     assert answer.picks == {1: "b", 2: "a", 3: "a"} and answer.rows[0].comparison.confidence == 0.98
     areas = study.results.values().query(
         "protocol == 'held_out' & stratum == 'all' & metric == 'auc'"
@@ -151,7 +152,7 @@ def test_what_cannot_be_planned_or_pooled_gets_a_sentence(tmp_path, monkeypatch)
     study = planted(
         tmp_path, monkeypatch, {"vanilla": 1, "mine": 1}, questions=[{"arm": "mine"}], seeds=1
     )
-    verdict.conclude(study)
+    conclusion.conclude(study)
     assert "one seed cannot give an interval" in easyfirst("plan", study.out, expect=1).stderr
     said = easyfirst("pool", study.out, PUBLISHED[0], expect=1).stderr
     assert "one seed" in said and "in common" in said

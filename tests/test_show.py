@@ -8,9 +8,9 @@ import pandas as pd
 import pytest
 
 from easyfirst import Stage, progress
-from easyfirst.analysis import methods
-from easyfirst.analysis.wording import in_points
+from easyfirst.analysis.estimates import in_points
 from easyfirst.progress import Progress
+from easyfirst.report import methods
 from easyfirst.show import Page, arm_plots
 from easyfirst.show.tables import spread
 from easyfirst.statistics import Comparison

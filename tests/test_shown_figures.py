@@ -12,10 +12,11 @@ from sklearn.calibration import calibration_curve
 from sklearn.metrics import cohen_kappa_score
 
 from easyfirst import Stage
-from easyfirst.analysis import findings, readers
+from easyfirst.analysis import readers
 from easyfirst.analysis.dawid_skene import fit_readers, reader_doubt
 from easyfirst.analysis.needs import has, require
 from easyfirst.errors import UserError
+from easyfirst.report import findings
 from easyfirst.show import Page, arm_plots, tables
 from easyfirst.stage import Epoch
 from easyfirst.standard_arms import CONTROLS

@@ -6,8 +6,9 @@ from scipy import stats
 from sklearn.metrics import roc_auc_score
 
 import intervals
-from easyfirst.analysis import comparisons, wording
+from easyfirst.analysis import comparisons
 from easyfirst.analysis.comparisons import HELPS, HURTS, INCONCLUSIVE, NO_MATTER
+from easyfirst.report import wording
 from easyfirst.statistics import Comparison, compare, compare_external
 
 

@@ -9,10 +9,11 @@ import pytest
 from sklearn.metrics import confusion_matrix
 
 from easyfirst import Stage, Study
-from easyfirst.analysis import classes, methods, readers, verdict, wording
+from easyfirst.analysis import classes, estimates, readers, verdict
 from easyfirst.analysis.comparisons import Row, combine
 from easyfirst.cli import main
 from easyfirst.handover.export import export_model
+from easyfirst.report import conclusion, methods, wording
 from easyfirst.show import Page, tables
 from easyfirst.show.exports import with_numbers
 from easyfirst.statistics import Comparison
@@ -79,7 +80,7 @@ def test_two_questions_get_two_answers(file, monkeypatch, control, word, reason)
 def test_a_sentence_gives_both_facts(low, high, words):
     found = Comparison((low + high) / 2, low, high, 5, 50, 1e-5, 1e-5)
     assert words in wording.against_baseline(Row("ours", "base", found, ""), 0.01, blind=False)
-    assert "+0.0 to" not in wording.in_points(found).text
+    assert "+0.0 to" not in estimates.in_points(found).text
 
 
 @pytest.mark.parametrize(("low", "says_so"), [(-0.0103, True), (-0.0097, False)])
@@ -185,7 +186,7 @@ def test_with_no_disagreement_it_says_so_at_the_start_and_in_the_verdict(tmp_pat
     table = simulate(tmp_path)
     file = make_study_file(tmp_path, table.assign(doctor_1=table.label), {"votes": votes})
     assert main(["check", str(file)]) == 0
-    verdict.save(study := reopen(file, seeds=None), [], [])
+    conclusion.save(study := reopen(file, seeds=None), [], [])
     for text in (capsys.readouterr().out, (study.out / "verdict.txt").read_text()):
         assert "There is no agreement curriculum" in text and "05_vog_elbow" in text
 
@@ -236,13 +237,13 @@ def test_the_same_models_have_one_interval_wherever_they_show(file, monkeypatch)
         study.train(f"other_{size}", [Stage(train, size=size)])
     answer = verdict.judge(study, "curriculum", "vanilla")
     others = verdict.other_arms(study, ["vanilla"], [answer])
-    verdict.save(study, [answer], others)
+    conclusion.save(study, [answer], others)
     for opened in (study, reopen(file, "verdict_stage=3", seeds=None)):
         for stage, row in [(None, answer.rows[0]), (3, answer.rows[0]), (1, others[0])]:
             assert verdict.contrast(opened, "curriculum", "vanilla", stage=stage) == row.comparison
         assert verdict.contrast(opened, "other_20", "vanilla") == others[1].comparison
     assert "98% interval" in answer.sentence
-    assert wording.in_points(others[0].comparison).text.endswith(") at 98.75%")
+    assert estimates.in_points(others[0].comparison).text.endswith(") at 98.75%")
 
 
 def test_as_many_images_but_other_ones_widen_the_interval(file, monkeypatch):
@@ -280,7 +281,7 @@ def test_the_sentence_agrees_with_the_verdict(words):
 def test_a_very_wide_interval_is_called_so_and_keeps_its_numbers():
     found = Comparison(0.001, -0.735, 0.06, 2, 50, 1e-3, 1e-5, confidence=0.996)
     assert (
-        "too wide to tell" in (cell := wording.in_points(found)).text and "add seeds" in cell.text
+        "too wide to tell" in (cell := estimates.in_points(found)).text and "add seeds" in cell.text
     )
     said = wording.parts([Row("ours", "base", found, "inconclusive")], 0.01, blind=False)
     assert "too wide to tell" in said["figures"] and "More seeds" in said["cure"]
@@ -306,7 +307,7 @@ def test_two_studies_are_compared_by_the_patients_that_either_names(file, monkey
         plant(monkeypatch, skill)
         study = reopen(file, f"data.group={group}", "data.validation=0", out=out, seeds=None)
         study.train("vanilla", [Stage(study.cohort.train)])
-        verdict.save(study, [], [])
+        conclusion.save(study, [], [])
     rows = []
     for pair in ("ab", "ba"):
         assert main(["compare", *(str(file.parent / out) for out in pair)]) == 0

@@ -12,10 +12,10 @@ from safetensors.torch import save_file, save_model
 from timm.models._hub import save_for_hf
 
 from easyfirst import Stage
-from easyfirst.analysis.methods import paragraph
-from easyfirst.analysis.provenance import provenance
 from easyfirst.errors import ModelError, UserError
 from easyfirst.model import build
+from easyfirst.report.methods import paragraph
+from easyfirst.report.provenance import provenance
 from easyfirst.settings import Model
 from easyfirst.settings.studyfile import load_settings, settings_text
 from easyfirst.store.keys import identify

@@ -82,7 +82,7 @@ def compare(arguments: argparse.Namespace) -> None:
 
 
 def plan(arguments: argparse.Namespace) -> None:
-    from easyfirst.analysis.plan_command import plan
+    from easyfirst.report.plan import plan
 
     sys.stdout.write(plan(arguments.folder, arguments.csv))
 

@@ -9,16 +9,11 @@ import pandas as pd
 
 from easyfirst.analysis import records
 from easyfirst.analysis.comparisons import (
-    HELPS,
-    HURTS,
-    INCONCLUSIVE,
-    NO_MATTER,
     Planned,
     Row,
     decided,
 )
 from easyfirst.analysis.confidence import confidence_of
-from easyfirst.analysis.wording import in_words
 from easyfirst.conditions import under
 from easyfirst.errors import counted, in_a_sentence
 from easyfirst.files import frame_csv
@@ -113,51 +108,3 @@ def compare(
     study.write(FILE, frame_csv(table[COLUMNS]))
     records.save_conditions(study, plans)
     return Found(table, (*trade, rows[-1]) if trade else None)
-
-
-def images_or_readers(study: Study, found: Found) -> str:
-    """Nothing, unless two conditions trade one for the other."""
-    if found.trade is None:
-        return ""
-    images, readers, row = found.trade
-    answers = {
-        HELPS: "More images.",
-        HURTS: "More readers.",
-        NO_MATTER: "It made no difference that matters.",
-        INCONCLUSIVE: "These data cannot tell.",
-    }
-    if np.isnan(row.comparison.difference):
-        return f"More images, or more readers an image? Not yet known: {row.comparison.note}."
-    return (
-        f"More images, or more readers an image? {answers[row.verdict]} Plain training with"
-        f" {in_words_of(images)} ({readings(study, images):,.0f} readings), minus the same with"
-        f" {in_words_of(readers)} ({readings(study, readers):,.0f} readings), is"
-        f" {in_words(row.comparison)}."
-    )
-
-
-def when_it_helped(found: Found, titles: Mapping[str, str]) -> list[str]:
-    """A sentence for each arm that beat plain training in some condition."""
-    table, said = found.table[found.table.against != STUDY], []
-    for (condition, arm), own in table.groupby(["condition", "arm"], sort=False):
-        if (own.verdict[own.against == "vanilla"] == HELPS).any():
-            gaps = [
-                f"{in_words(each.row.comparison)} against {titles[each.against]}"
-                for each in own.itertuples()
-            ]
-            said.append(
-                f"With {condition}, {titles[arm]} beat plain training: {in_a_sentence(gaps)}."
-            )
-    if said:
-        return said
-    if table.empty:
-        return ["None of the methods could be run in these conditions."]
-    if table.low.isna().all():
-        return [f"No comparison has an interval: {table.row.iloc[0].comparison.note}."]
-    gains = table[table.against == "vanilla"]
-    best = gains.loc[gains.difference.idxmax()]
-    return [
-        "No method clearly beat plain training in any of these conditions. The nearest was"
-        f" {titles[best.arm]}, with {best.condition}: {in_words(best.row.comparison)}. More seeds,"
-        " or folds, would narrow these intervals."
-    ]

@@ -117,43 +117,6 @@ def save(study: Study, table: pd.DataFrame) -> None:
     study.write(FILE, frame_csv(table))
 
 
-def sentences(study: Study, table: pd.DataFrame) -> list[str]:
-    said = []
-    readers_are = "the readers in these slots" if study.cohort.data.slots else "these readers"
-    for arm, split, model, readers, gap, low, high in table.itertuples(index=False):
-        where = "On the test images" if split == "test" else "At the external site"
-        if np.isnan(gap):
-            said.append(f"{where}, no two readers' definite votes give a kappa.")
-            continue
-        if np.isnan(low):
-            interval, reading = (
-                "too few groups for an interval",
-                "is neither clearly better nor clearly worse than",
-            )
-        else:
-            interval = f"95% interval {_signed(low)} to {_signed(high)}"
-            reading = "is neither clearly better nor clearly worse than"
-            if low > 0 or high < 0:
-                reading = (
-                    f"agrees {'more' if low > 0 else 'less'} with a reader than do the rest of"
-                )
-        said.append(
-            f"{where}, the model from {study.results.title(arm)} {reading} {readers_are}. Its"
-            f" kappa with them is {model:z.3f}, and theirs with each other is {readers:z.3f}: a"
-            f" difference of {_signed(gap)} ({interval})."
-        )
-    return list(dict.fromkeys(said))
-
-
-def _signed(value: float) -> str:
-    """With a third decimal where two would hide which side of zero it is on."""
-    if round(value, 3) == 0:
-        return "0.00"
-    if round(value, 2) == 0:
-        return f"{value:+.3f}"
-    return f"{value:+.2f}"
-
-
 def on_the_roc(study: Study, arm: str) -> tuple[pd.DataFrame, pd.DataFrame]:
     """Each reader's point, and the model's mean curve, against the other readers' majority."""
     from sklearn.metrics import roc_curve

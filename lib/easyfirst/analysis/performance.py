@@ -7,7 +7,6 @@ from functools import partial
 import numpy as np
 import pandas as pd
 
-from easyfirst.analysis.estimates import Estimate
 from easyfirst.analysis.questions import compared_arms
 from easyfirst.evaluation.metrics import scored_classes, vote_errors
 from easyfirst.evaluation.predictions import Scores, scores_so_far
@@ -157,23 +156,3 @@ def save(study: Study) -> None:
     named = {results.first(arm).against for arm in compared} | {*study.settings.questioned_arms}
     arms = [arm for arm in results.arms if arm in compared or arm in named]
     study.write(FILE, frame_csv(table(study, arms)))
-
-
-def in_percent(value: float, low: float, high: float, joint: str = "") -> Estimate:
-    """As in 87.1 (83.0 to 91.2)."""
-    middle, lower, upper = (Estimate.of(100 * each, 1) for each in (value, low, high))
-    if np.isnan(value) or np.isnan(low):
-        return middle
-    text = f"{middle} ({joint}{lower} to {upper})"
-    return Estimate(text, middle.value, low=lower.value, high=upper.value)
-
-
-def sentence(study: Study, arm: str) -> str:
-    auc, sensitivity, specificity = (
-        in_percent(row.value, row.low, row.high, "" if row.Index else "95% interval ")
-        for row in table(study, [arm])[:3].itertuples()
-    )
-    return (
-        f"On the test images, {study.results.title(arm)} had an AUC of {auc}, a sensitivity of"
-        f" {sensitivity} and a specificity of {specificity}, each out of 100."
-    )

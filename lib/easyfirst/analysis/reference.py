@@ -36,13 +36,3 @@ def reference_beside(study: Study, arm: str) -> tuple[float, float] | None:
     folds = [view.fold for view in study.results.by_fold(arm)]
     areas = [reference_auc(study.cohort_behind(arm, fold)) for fold in folds]
     return None if None in areas else (float(np.mean(np.array(areas))), study.results.test_auc(arm))
-
-
-def reference_in_words(study: Study, arm: str) -> str:
-    column, found = study.cohort.data.reference, reference_beside(study, arm)
-    if found is None:
-        return f"{column} does not vary among the training images, so it predicts nothing."
-    return (
-        f"With no image, {column} alone has a test AUC of {100 * found[0]:.1f}, and"
-        f" {study.results.title(arm)} has {100 * found[1]:.1f}."
-    )

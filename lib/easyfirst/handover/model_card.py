@@ -2,13 +2,13 @@
 
 from typing import Any
 
-from easyfirst.analysis import performance
-from easyfirst.analysis.caveats import caveats
+from easyfirst.analysis import estimates, performance
 from easyfirst.data.cohort import Cohort
 from easyfirst.data.images.limits import WITH_CT
 from easyfirst.data.summary import headline, size_in_words, who_read
 from easyfirst.errors import in_a_sentence
 from easyfirst.files import escape_markdown
+from easyfirst.report.caveats import caveats
 from easyfirst.study import Study
 
 OPENING = """# A model from easyfirst
@@ -108,7 +108,7 @@ def _performance(study: Study, arm: str, is_average: bool) -> str:
     table = performance.table(study, [arm])
     lines = ["| Images | AUC | Sensitivity | Specificity |", "|---|---|---|---|"]
     for split, own in table.groupby("split", sort=False):
-        cells = [performance.in_percent(*each) for each in own[["value", "low", "high"]].to_numpy()]
+        cells = [estimates.in_percent(*each) for each in own[["value", "low", "high"]].to_numpy()]
         lines.append(f"| {' | '.join([str(split).capitalize(), *map(str, cells)])} |")
     whose = "all the seeds' models, of which this is one"
     if study.settings.folds > 1:

@@ -6,12 +6,12 @@ from pathlib import Path
 
 import pandas as pd
 
-from easyfirst.analysis import methods, verdict
-from easyfirst.analysis.provenance import provenance
 from easyfirst.data.images.pixels import square_hash
 from easyfirst.errors import NotTrainedError
 from easyfirst.files import frame_csv
+from easyfirst.report import conclusion, methods
 from easyfirst.report.opening import opening, paragraphs
+from easyfirst.report.provenance import provenance
 from easyfirst.settings.schema import IN_MEMORY
 from easyfirst.show.html import table_html
 from easyfirst.show.tables import comparisons
@@ -66,7 +66,7 @@ def finish(study: Study) -> Path:
     """For a study that was trained by hand. Returns the report's path."""
     if not study.results.arms:
         raise NotTrainedError("There is nothing to report. Call `study.train` first.")
-    _, others = verdict.conclude(study)
+    _, others = conclusion.conclude(study)
     write_record(study, study.origin.contents)
     rest = f"<h2>{OTHERS}</h2>{table_html(comparisons(others))}" if others else ""
     rest += "<h2>Methods</h2>" + paragraphs(methods.save(study).split("\n\n"))

@@ -6,9 +6,9 @@ from collections.abc import Iterable
 from html import escape
 from typing import Any
 
-from easyfirst.analysis import methods, performance, verdict
 from easyfirst.data.summary import headline, who_read
 from easyfirst.errors import capital
+from easyfirst.report import conclusion, findings, methods
 from easyfirst.show.html import as_html, table_html
 from easyfirst.show.tables import performance_of
 from easyfirst.study import Study
@@ -96,15 +96,15 @@ def _performance(study: Study, arms: list[str]) -> str:
 
 def opening(study: Study, raised: str = "") -> str:
     """`raised` is HTML that notebooks put on this page, which follows the answers."""
-    cohort, saved = study.cohort, verdict.saved(study)
-    answers, incomplete = saved["answers"], saved["gaps"].replace(verdict.COMPLETE, "")
+    cohort, saved = study.cohort, conclusion.saved(study)
+    answers, incomplete = saved["answers"], saved["gaps"].replace(conclusion.COMPLETE, "")
     first, *rest = re.split(r"(?<=[a-z)]\.) (?=[A-Z])", cohort.data.about, maxsplit=1)
     html = paragraphs([f"{first} There are {headline(cohort)} {who_read(cohort)}".strip()])
-    arms = verdict.named_arms(study, answers)
+    arms = conclusion.named_arms(study, answers)
     if answers:
         html += _answers(study, answers) + AUC
-    elif arms := verdict.listed_arms(study):
-        html += f'<p class="answer">{escape(performance.sentence(study, arms[0]))}</p>{AUC}'
+    elif arms := conclusion.listed_arms(study):
+        html += f'<p class="answer">{escape(findings.own_figures(study, arms[0]))}</p>{AUC}'
     if any(row["limits"][0] is not None for each in answers for row in each["rows"]):
         html += _figure(study, answers)
     html += raised + _part("How well each method did", _performance(study, arms) if arms else "")

@@ -11,8 +11,8 @@ from matplotlib import rc_context
 from matplotlib.figure import Figure
 from matplotlib.transforms import blended_transform_factory
 
+from easyfirst.analysis.estimates import in_points, signed, with_limits
 from easyfirst.analysis.pooling import Pooled
-from easyfirst.analysis.wording import in_points, signed, with_limits
 from easyfirst.errors import capital
 from easyfirst.files import frame_csv, write
 from easyfirst.show.exports import as_latex, with_numbers

@@ -6,12 +6,11 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
-from easyfirst.analysis import classes, performance, readers, summaries
+from easyfirst.analysis import classes, estimates, performance, readers, summaries
 from easyfirst.analysis.comparisons import Row
-from easyfirst.analysis.estimates import Estimate
+from easyfirst.analysis.estimates import Estimate, in_points
 from easyfirst.analysis.questions import compared_arms
 from easyfirst.analysis.verdict import contrast
-from easyfirst.analysis.wording import in_points
 from easyfirst.data.cohort import Cohort
 from easyfirst.errors import capital
 from easyfirst.evaluation.results import arm_list
@@ -226,7 +225,7 @@ def _with_the_cut(table: pd.DataFrame, study: Study, arm: str) -> pd.DataFrame:
 def performance_of(study: Study, arms: Sequence[str]) -> pd.DataFrame:
     """Each arm's AUC, sensitivity and specificity, out of 100, with 95% intervals."""
     found = performance.table(study, arms)
-    cells = [performance.in_percent(*row) for row in found[["value", "low", "high"]].to_numpy()]
+    cells = [estimates.in_percent(*row) for row in found[["value", "low", "high"]].to_numpy()]
     found = found.assign(cell=cells, images=found.split.replace({"test": "internal"}))
     table = found.pivot_table("cell", ["arm", "images"], "metric", "first", sort=False)
     table = table.rename(columns={"auc": "AUC"}).rename_axis(columns=None)

@@ -5,11 +5,11 @@ from collections.abc import Iterator
 from contextlib import contextmanager
 from pathlib import Path
 
-from easyfirst.analysis.caveats import RANDOM_ENCODER
 from easyfirst.conditions import refuse_impossible
 from easyfirst.data.cohort import Cohort
 from easyfirst.errors import UserError, listing, no_effect
 from easyfirst.files import BUNDLE, PACKAGE
+from easyfirst.report.caveats import RANDOM_ENCODER
 from easyfirst.settings import Settings
 from easyfirst.store.migrate import cohorts_for
 from easyfirst.training.devices import usable_gpus

@@ -2,9 +2,9 @@
 
 import pandas as pd
 
-from easyfirst.analysis import performance, verdict
-from easyfirst.analysis.caveats import as_caveat
 from easyfirst.analysis.summaries import chosen_values
+from easyfirst.report import conclusion, findings
+from easyfirst.report.caveats import as_caveat
 from easyfirst.show.tables import main_tables, spread
 from easyfirst.study import Study
 
@@ -25,24 +25,24 @@ def _short_table(study: Study, arms: list[str]) -> str:
     return pd.DataFrame(rows).to_string(index=False) if rows else ""
 
 
-def summaries(study: Study, findings: list[str], notes: list[str]) -> dict[str, str]:
+def summaries(study: Study, raised: list[str], notes: list[str]) -> dict[str, str]:
     """By length: the answers and caveats; with a short table and the notes; and with every table.
 
-    `findings` are the answers that other notebooks gave, beside the verdict.
+    `raised` are the answers that other notebooks gave, beside the verdict.
     """
-    saved, listed = verdict.saved(study), verdict.listed_arms(study)
+    saved, listed = conclusion.saved(study), conclusion.listed_arms(study)
     answers = [each["sentence"] for each in saved["answers"]]
-    answers = answers or [performance.sentence(study, arm) for arm in listed[:1]]
+    answers = answers or [findings.own_figures(study, arm) for arm in listed[:1]]
     beside = list(map(as_caveat, saved["notes"]))
     beside += [f"The authors' note: {study.settings.note}"] if study.settings.note else []
-    beside += [] if saved["gaps"] == verdict.COMPLETE else [saved["gaps"]]
+    beside += [] if saved["gaps"] == conclusion.COMPLETE else [saved["gaps"]]
     file = study.outputs / "verdict.txt"
     said = file.read_text("utf-8").strip().split("\n\n") if file.exists() else answers + beside
-    table = _short_table(study, verdict.named_arms(study, saved["answers"]) or listed)
+    table = _short_table(study, conclusion.named_arms(study, saved["answers"]) or listed)
     parts = {
-        "brief": [*answers, *findings, *beside],
-        "usual": [table, *said, *findings, *notes],
-        "full": [*main_tables(study), *said, *findings, *notes],
+        "brief": [*answers, *raised, *beside],
+        "usual": [table, *said, *raised, *notes],
+        "full": [*main_tables(study), *said, *raised, *notes],
     }
     # A blank line sets a table apart, and sentences follow each other.
     spaced = {

@@ -13,10 +13,10 @@ from pygments import highlight
 from pygments.formatters import HtmlFormatter
 from pygments.lexers import PythonLexer
 
-from easyfirst.analysis import methods
 from easyfirst.analysis.needs import NOT_APPLICABLE
-from easyfirst.analysis.verdict import ANSWERS
 from easyfirst.errors import in_a_sentence
+from easyfirst.report import methods
+from easyfirst.report.conclusion import ANSWERS
 from easyfirst.report.folder import write_page
 from easyfirst.report.opening import opening, paragraphs
 from easyfirst.show.html import as_html

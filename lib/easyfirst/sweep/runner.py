@@ -5,13 +5,14 @@ import shutil
 from dataclasses import replace
 from pathlib import Path
 
-from easyfirst.analysis import picks, records, verdict
+from easyfirst.analysis import picks, records
 from easyfirst.analysis.questions import asked, rivals_of, untrained
 from easyfirst.data.tables.sheet import table_files
 from easyfirst.errors import UserError, listing
 from easyfirst.files import csv_text, read_json, write
 from easyfirst.handover.export import export_model
 from easyfirst.progress import Progress
+from easyfirst.report import conclusion
 from easyfirst.report.folder import write_record
 from easyfirst.settings.studyfile import settings_text
 from easyfirst.store.keys import is_tuned_on
@@ -142,22 +143,22 @@ class Sweep:
             for each in in_order
             if (path := staged / "executed" / f"{each.name}.ipynb").exists()
         ]
-        findings = write_report(study, executed, list(self.failures))
-        return summaries(study, findings, [*whole.excuses.values(), export_model(study)])
+        raised = write_report(study, executed, list(self.failures))
+        return summaries(study, raised, [*whole.excuses.values(), export_model(study)])
 
     def _answer(self, study: Study) -> None:
         """The study file's questions are answered even if no notebook asks them."""
         if not self.failures and (absent := untrained(study, study.results.arms)):
             self.failures["A planned question"] = " ".join(absent)
-        saved = read_json(study.outputs / verdict.ANSWERS) or {"answers": []}
+        saved = read_json(study.outputs / conclusion.ANSWERS) or {"answers": []}
         answered = [[row["arms"] for row in each["rows"]] for each in saved["answers"]]
         wanted = [
             [[each.arm or picks.name_of(each.members), rival] for rival in rivals_of(each)]
             for each in asked(study)
         ]
         if study.settings.questions and any(pairs not in answered for pairs in wanted):
-            verdict.conclude(study)
-        elif not (study.outputs / verdict.ANSWERS).exists():
+            conclusion.conclude(study)
+        elif not (study.outputs / conclusion.ANSWERS).exists():
             records.save_predictions(study)
 
     def _say_if_the_data_changed(self) -> None:

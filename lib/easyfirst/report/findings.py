@@ -1,14 +1,24 @@
 """The sentences with which notebooks say what they found."""
 
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 
 import numpy as np
 import pandas as pd
 
-from easyfirst.analysis import performance, verdict, wording
-from easyfirst.analysis.comparisons import HELPS, HURTS, NO_MATTER, Row
+from easyfirst.analysis import estimates, performance, verdict
+from easyfirst.analysis.comparisons import (
+    HELPS,
+    HURTS,
+    INCONCLUSIVE,
+    NO_MATTER,
+    Row,
+)
+from easyfirst.analysis.condition_results import STUDY, Found, in_words_of, readings
 from easyfirst.analysis.confidence import bonferroni
+from easyfirst.analysis.estimates import in_percent, in_words
+from easyfirst.analysis.reference import reference_beside
 from easyfirst.errors import capital, counted, in_a_sentence
+from easyfirst.report import wording
 from easyfirst.study import Study
 
 
@@ -20,7 +30,7 @@ def difference(study: Study, arm: str, against: str) -> str:
     said = wording.both_aucs(Row(arm, against, found, ""), title, f"The AUC of {title(arm)}")
     if found.note:
         return f"{said} There is no interval: {found.note}."
-    return f"{said} That is too wide to tell." if wording.is_too_wide(found) else said
+    return f"{said} That is too wide to tell." if estimates.is_too_wide(found) else said
 
 
 def gaps_from(study: Study, arm: str, rivals: Sequence[str]) -> str:
@@ -28,7 +38,7 @@ def gaps_from(study: Study, arm: str, rivals: Sequence[str]) -> str:
     found = {rival: verdict.contrast(study, arm, rival) for rival in rivals}
     if note := next(filter(None, (each.note for each in found.values())), ""):
         return f"There is no interval for the other differences: {note}."
-    gaps = [f"{wording.in_words(each)} against {title(rival)}" for rival, each in found.items()]
+    gaps = [f"{estimates.in_words(each)} against {title(rival)}" for rival, each in found.items()]
     return f"For {title(arm)}, the difference in AUC is {in_a_sentence(gaps)}."
 
 
@@ -116,5 +126,111 @@ def advice(study: Study, answer: verdict.Answer, count: int) -> str:
     )
     return (
         f"{opening} The best of {counted(count, 'method')}, picked without the images that tested"
-        f" it, differs from plain training by {wording.in_words(found)}."
+        f" it, differs from plain training by {estimates.in_words(found)}."
     )
+
+
+def own_figures(study: Study, arm: str) -> str:
+    auc, sensitivity, specificity = (
+        in_percent(row.value, row.low, row.high, "" if row.Index else "95% interval ")
+        for row in performance.table(study, [arm])[:3].itertuples()
+    )
+    return (
+        f"On the test images, {study.results.title(arm)} had an AUC of {auc}, a sensitivity of"
+        f" {sensitivity} and a specificity of {specificity}, each out of 100."
+    )
+
+
+def beside_readers(study: Study, table: pd.DataFrame) -> list[str]:
+    said = []
+    readers_are = "the readers in these slots" if study.cohort.data.slots else "these readers"
+    for arm, split, model, readers, gap, low, high in table.itertuples(index=False):
+        where = "On the test images" if split == "test" else "At the external site"
+        if np.isnan(gap):
+            said.append(f"{where}, no two readers' definite votes give a kappa.")
+            continue
+        if np.isnan(low):
+            interval, reading = (
+                "too few groups for an interval",
+                "is neither clearly better nor clearly worse than",
+            )
+        else:
+            interval = f"95% interval {_signed(low)} to {_signed(high)}"
+            reading = "is neither clearly better nor clearly worse than"
+            if low > 0 or high < 0:
+                reading = (
+                    f"agrees {'more' if low > 0 else 'less'} with a reader than do the rest of"
+                )
+        said.append(
+            f"{where}, the model from {study.results.title(arm)} {reading} {readers_are}. Its"
+            f" kappa with them is {model:z.3f}, and theirs with each other is {readers:z.3f}: a"
+            f" difference of {_signed(gap)} ({interval})."
+        )
+    return list(dict.fromkeys(said))
+
+
+def _signed(value: float) -> str:
+    """With a third decimal where two would hide which side of zero it is on."""
+    if round(value, 3) == 0:
+        return "0.00"
+    if round(value, 2) == 0:
+        return f"{value:+.3f}"
+    return f"{value:+.2f}"
+
+
+def reference_in_words(study: Study, arm: str) -> str:
+    column, found = study.cohort.data.reference, reference_beside(study, arm)
+    if found is None:
+        return f"{column} does not vary among the training images, so it predicts nothing."
+    return (
+        f"With no image, {column} alone has a test AUC of {100 * found[0]:.1f}, and"
+        f" {study.results.title(arm)} has {100 * found[1]:.1f}."
+    )
+
+
+def images_or_readers(study: Study, found: Found) -> str:
+    """Nothing, unless two conditions trade one for the other."""
+    if found.trade is None:
+        return ""
+    images, readers, row = found.trade
+    answers = {
+        HELPS: "More images.",
+        HURTS: "More readers.",
+        NO_MATTER: "It made no difference that matters.",
+        INCONCLUSIVE: "These data cannot tell.",
+    }
+    if np.isnan(row.comparison.difference):
+        return f"More images, or more readers an image? Not yet known: {row.comparison.note}."
+    return (
+        f"More images, or more readers an image? {answers[row.verdict]} Plain training with"
+        f" {in_words_of(images)} ({readings(study, images):,.0f} readings), minus the same with"
+        f" {in_words_of(readers)} ({readings(study, readers):,.0f} readings), is"
+        f" {in_words(row.comparison)}."
+    )
+
+
+def when_it_helped(found: Found, titles: Mapping[str, str]) -> list[str]:
+    """A sentence for each arm that beat plain training in some condition."""
+    table, said = found.table[found.table.against != STUDY], []
+    for (condition, arm), own in table.groupby(["condition", "arm"], sort=False):
+        if (own.verdict[own.against == "vanilla"] == HELPS).any():
+            gaps = [
+                f"{in_words(each.row.comparison)} against {titles[each.against]}"
+                for each in own.itertuples()
+            ]
+            said.append(
+                f"With {condition}, {titles[arm]} beat plain training: {in_a_sentence(gaps)}."
+            )
+    if said:
+        return said
+    if table.empty:
+        return ["None of the methods could be run in these conditions."]
+    if table.low.isna().all():
+        return [f"No comparison has an interval: {table.row.iloc[0].comparison.note}."]
+    gains = table[table.against == "vanilla"]
+    best = gains.loc[gains.difference.idxmax()]
+    return [
+        "No method clearly beat plain training in any of these conditions. The nearest was"
+        f" {titles[best.arm]}, with {best.condition}: {in_words(best.row.comparison)}. More seeds,"
+        " or folds, would narrow these intervals."
+    ]

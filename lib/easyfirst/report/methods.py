@@ -11,12 +11,12 @@ import numpy as np
 from easyfirst import __version__
 from easyfirst.analysis.condition_results import in_words_of
 from easyfirst.analysis.confidence import on_other_images
-from easyfirst.analysis.provenance import LIBRARIES, provenance, recorded
 from easyfirst.analysis.questions import asked, rivals_of
 from easyfirst.analysis.readers import from_counts
 from easyfirst.data.summary import AUGMENTATION, headline, who_read
 from easyfirst.errors import capital, counted, in_a_sentence
 from easyfirst.files import escape_markdown
+from easyfirst.report.provenance import LIBRARIES, provenance, recorded
 from easyfirst.settings import Condition, Question
 from easyfirst.settings.schema import without_folders
 from easyfirst.store.arms import Run

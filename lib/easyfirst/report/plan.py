@@ -4,12 +4,14 @@ from pathlib import Path
 
 import pandas as pd
 
-from easyfirst.analysis import planning, wording
+from easyfirst.analysis import estimates, planning
 from easyfirst.analysis.comparisons import Row, by_question, judge_plans, outlasts
-from easyfirst.analysis.planning import SETTLED, Forecast, points
+from easyfirst.analysis.planning import Forecast
 from easyfirst.analysis.recompute import open_folder, plans_in
 from easyfirst.errors import UserError, notice
 from easyfirst.files import csv_text, read_json
+from easyfirst.report import wording
+from easyfirst.report.settling import SETTLED, points
 
 COLUMNS = ["arm", "against", "seeds", "groups", "half_width", "cautious_half_width"]
 AT_CHANCE = "Some pair of arms is not clearly above chance. Mend that before adding seeds."
@@ -34,7 +36,7 @@ def _titles(folder: Path) -> wording.Titles:
 def _summary(row: Row, forecast: Forecast) -> dict[str, str]:
     return {
         "comparison": f"{row.arm} minus {row.against}",
-        "AUC points (95%)": wording.in_points(row.comparison).text,
+        "AUC points (95%)": estimates.in_points(row.comparison).text,
         "patients' share": f"{forecast.patients_share:.0%}",
         "floor": f"±{points(forecast.floor)}",
     }
