@@ -15,7 +15,7 @@ from easyfirst import Study
 from easyfirst.data.summary import summarise, warnings
 from easyfirst.errors import UserError
 from easyfirst.settings.studyfile import load_settings, settings_text
-from tiny import ROOT, easyfirst, make_notebook, save_noise
+from tiny import ROOT, easyfirst, make_notebook, make_study_file, save_noise, simulate
 
 NAMES = [f"x{number:02}.png" for number in range(24)]
 ILL = np.arange(24) % 2 == 1
@@ -308,3 +308,11 @@ def test_the_keys_work_together_in_a_sweep(tmp_path):
     easyfirst("run", file, "--out", tmp_path / "out")
     split = pd.read_csv(tmp_path / "out" / "split.csv")
     assert (split.label == "nodule").tolist() == ILL[1:].tolist()
+
+
+def test_the_advice_for_a_misspelling_keeps_the_earlier_renamings(tmp_path):
+    table = simulate(tmp_path)
+    table.loc[0, ["doctor_1", "doctor_2"]] = ["B", "malignent"]
+    file = make_study_file(tmp_path, table, {"rename": {"B": "benign"}})
+    said = easyfirst("check", file, expect=1).stderr
+    assert "`rename: {B: benign, malignent: malignant}`" in said

@@ -70,4 +70,4 @@ def finish(study: Study) -> Path:
     write_record(study, study.origin.contents)
     rest = f"<h2>{OTHERS}</h2>{table_html(comparisons(others))}" if others else ""
     rest += "<h2>Methods</h2>" + paragraphs(methods.save(study).split("\n\n"))
-    return write_page(study, opening(study), rest)
+    return write_page(study, opening(study, with_design=False), rest)

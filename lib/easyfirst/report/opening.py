@@ -94,7 +94,7 @@ def _performance(study: Study, arms: list[str]) -> str:
     return f'<div class="fitted">{table_html(table)}</div><p><small>{" ".join(notes)}</small></p>'
 
 
-def opening(study: Study, raised: str = "") -> str:
+def opening(study: Study, raised: str = "", with_design: bool = True) -> str:
     """`raised` is HTML that notebooks put on this page, which follows the answers."""
     cohort, saved = study.cohort, conclusion.saved(study)
     answers, incomplete = saved["answers"], saved["gaps"].replace(conclusion.COMPLETE, "")
@@ -116,9 +116,7 @@ def opening(study: Study, raised: str = "") -> str:
     html += _part("What would settle it", paragraphs(cures))
     html += _part("Caveats", paragraphs([*saved["notes"], incomplete]))
     html += _part("The authors' note", paragraphs([study.settings.note]))
-    folds = ""
-    if study.settings.folds > 1:
-        folds = "Below, whatever describes a single training set is of the first fold."
-    return html + _part(
-        "More on the data", paragraphs([*rest, " ".join([*methods.design(study), folds])])
-    )
+    design = methods.design(study) if with_design else []  # a short page has it in its methods
+    if design and study.settings.folds > 1:
+        design.append("Below, whatever describes a single training set is of the first fold.")
+    return html + _part("More on the data", paragraphs([*rest, " ".join(design)]))

@@ -7,6 +7,7 @@ from collections.abc import Collection, Iterable
 from difflib import SequenceMatcher
 
 import pandas as pd
+import yaml
 
 from easyfirst.data.tables import label_studio
 from easyfirst.data.tables.rows import (
@@ -109,8 +110,8 @@ class Answers:
                 f" that is what was meant, add {self._line(dict.fromkeys(words, no))}."
             )
         return found + [
-            f"'{text}' would count as {no}. {_merge(text, finding)} If it does mean that, add"
-            f" {self._line({text: no})}."
+            f"'{text}' would count as {no}. {_merge(text, finding, self._data)} If it does mean"
+            f" that, add {self._line({text: no})}."
             for text in sided
             if is_misspelling(plain_form(text), plain) and plain in self.seen and text not in kinds
         ]
@@ -176,8 +177,11 @@ def _as_typed(mark: str, text: str) -> str:
     return next((each for each in text if plain_form(each) == mark), mark)
 
 
-def _merge(rare: str, usual: str) -> str:
-    return f"If it is a misspelling, add `rename: {{{rare}: {usual}}}` under `data`."
+def _merge(rare: str, usual: str, data: Data) -> str:
+    line = yaml.safe_dump(
+        data.rename | {rare: usual}, default_flow_style=True, allow_unicode=True, width=1e9
+    )
+    return f"If it is a misspelling, add `rename: {line.strip()}` under `data`."
 
 
 def joined(answers: Collection[str], spelling: dict[str, str], data: Data) -> list[str]:
@@ -197,7 +201,11 @@ def joined(answers: Collection[str], spelling: dict[str, str], data: Data) -> li
 
 
 def misspelt(
-    rare: Collection[str], usual: Collection[str], spelling: dict[str, str], sides: dict[str, str]
+    data: Data,
+    rare: Collection[str],
+    usual: Collection[str],
+    spelling: dict[str, str],
+    sides: dict[str, str],
 ) -> list[str]:
     """What to decide for each rare answer that is near a usual one, and would count against it."""
     found = []
@@ -206,7 +214,7 @@ def misspelt(
         if near and sides.get(answer, answer) != sides.get(near, near):
             ours, theirs = spelling[answer], spelling[near]
             found.append(
-                f"'{ours}' looks like a misspelling of '{theirs}'. {_merge(ours, theirs)}"
+                f"'{ours}' looks like a misspelling of '{theirs}'. {_merge(ours, theirs, data)}"
                 f" {IF_A_CLASS}"
             )
     return found

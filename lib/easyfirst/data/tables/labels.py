@@ -253,7 +253,7 @@ def _review(
     ]
     rows.decisions += joined(unclear, spelling, data)
     rows.decisions += misspelt(
-        every.index[is_rare], every.index[~is_rare], spelling, classes.merged
+        rows.data, every.index[is_rare], every.index[~is_rare], spelling, classes.merged
     )
     others, answers = [], sorted({*order, *totals.index, *labels & classes.allowed}, key=natural)
     dropped = {"unsure"} if data.abstain else set()  # a list of one's own replaces the default
