@@ -30,6 +30,6 @@ def shown(monkeypatch):
             figure.draw_without_rendering()
         file.write(b"a figure")
 
-    monkeypatch.setattr("easyfirst.show.page._show", bundles.append)
+    monkeypatch.setattr("IPython.display.display", lambda bundle, **_: bundles.append(bundle))
     monkeypatch.setattr("matplotlib.figure.Figure.savefig", savefig)
     return bundles

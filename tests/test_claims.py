@@ -20,8 +20,7 @@ from tiny import easyfirst, make_notebook, make_study_file, released, reopen, si
 
 
 @pytest.mark.parametrize("how", ["redefined", "forgotten"])
-def test_what_rests_on_an_arm_leaves_with_it(study, monkeypatch, capsys, how):
-    monkeypatch.setattr("easyfirst.show.page._show", lambda bundle: None)
+def test_what_rests_on_an_arm_leaves_with_it(study, shown, capsys, how):
     page, train = Page(study), study.cohort.train
     study.train("vanilla", [Stage(train)])
     study.train("mine", [Stage(train[:40])])

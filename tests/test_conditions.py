@@ -238,3 +238,11 @@ def test_a_sweep_writes_the_conditions_apart_from_the_verdict(tmp_path):
     assert trade in easyfirst("run", file, "--out", out, "--brief").stdout
     assert "made of whole groups" in report and "readers were drawn at random" in report
     assert "agreement does not vary, so the methods that need it are left out" in report
+
+
+def test_a_method_that_the_notebook_lacks_is_refused_before_training(tmp_path):
+    conditions = [{"epochs": 1, "arms": ["pased"]}]
+    file = make_study_file(tmp_path, notebooks=["11_conditions"], conditions=conditions)
+    for command in (["check"], ["run", "--out", tmp_path / "out"]):
+        assert "Did you mean 'paced'?" in easyfirst(*command, file, expect=1).stderr
+    assert not (tmp_path / "out" / "store" / "stages").exists()

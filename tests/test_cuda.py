@@ -43,7 +43,7 @@ def test_it_agrees_with_fp32_on_the_cpu(study_file, on_cpu, graphs, precision, t
 
 
 def lanes_and_graphs(study):
-    return [lane.step._graph is not None for lane in study.trainer("arm")._lanes]
+    return [lane.step.graph is not None for lane in study.trainer("arm").lanes]
 
 
 @pytest.mark.parametrize("precision", ["mixed", "full"])

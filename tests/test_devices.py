@@ -107,7 +107,7 @@ def fake_cuda(monkeypatch):
     for name, value in cuda.items():
         monkeypatch.setattr(torch.cuda, name, value)
 
-    monkeypatch.setattr(Step, "_can_be_replayed", lambda *_: True)
+    monkeypatch.setattr(Step, "can_be_replayed", lambda *_: True)
     monkeypatch.setattr(pixels, "choose_device", lambda _: torch.device("cuda", 0))
     monkeypatch.setattr("torch.cuda.amp.common.amp_definitely_not_available", lambda: False)
 
@@ -184,4 +184,4 @@ def test_every_tensor_of_the_cuda_path_is_on_the_card(
             images + torch.ones(images.shape)
     assert record.test.shape == (1, len(cohort.test), 2) and "fc.weight" in weights[1]
     assert images.is_cuda and own.facts["device"] == "Fake"
-    assert (own._resident is not None) == resident == (own.step._graph is not None)
+    assert (own.resident is not None) == resident == (own.step.graph is not None)

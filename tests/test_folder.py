@@ -184,7 +184,7 @@ def test_a_kill_while_publishing_mixes_nothing_and_is_finished_later(
 
 @pytest.fixture
 def quiet(monkeypatch):
-    monkeypatch.setattr("easyfirst.show.page._show", lambda bundle: None)
+    monkeypatch.setattr("IPython.display.display", lambda *_, **__: None)
 
 
 @pytest.mark.parametrize("swept", [False, True], ids=["by hand", "a format 1 sweep"])

@@ -93,7 +93,7 @@ def test_under_folds_every_image_is_listed_and_a_private_page_shows_none(
     tmp_path, monkeypatch, private
 ):
     table, shown = simulate(tmp_path), []
-    monkeypatch.setattr("easyfirst.show.page._show", shown.append)
+    monkeypatch.setattr("IPython.display.display", lambda bundle, **_: shown.append(bundle))
     data = {"split": None, "site": "split", "external": "test"}
     file = make_study_file(tmp_path, table, data, folds=2, seeds=1, private=private)
     for fold in "21":

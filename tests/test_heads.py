@@ -26,29 +26,17 @@ from easyfirst.training.head_steps import Steps
 from tiny import (
     ROOT,
     easyfirst,
+    embeddings,
     make_notebook,
     make_study_file,
     reopen,
     simulate,
     trained,
+    with_features,
     zero_data,
 )
 
 FROZEN = {"name": "test_resnet", "frozen": True, "size": 32}
-
-
-def embeddings(table, width=7):
-    values = np.random.default_rng(0).normal(size=(len(table), width)).astype(np.float32)
-    values[:, 0] += 3 * (table.label == "malignant")
-    return pd.DataFrame(values, table.image).add_prefix("f")
-
-
-def with_features(folder, spoil=lambda frame: frame, data=(), **settings):
-    table = simulate(folder)
-    spoil(embeddings(table)).to_csv(folder / "features.csv")
-    data = {"images": None, "features": "features.csv", **dict(data)}
-    training = {"epochs": 4, "batch_size": 16, "learning_rate": 0.05}
-    return make_study_file(folder, table, data, **{"model": {}, "training": training} | settings)
 
 
 @pytest.mark.parametrize("optimiser", ["adam", "adamw"])

@@ -34,21 +34,17 @@ def trained(study_file, name, *overrides):
 )
 def test_lanes_change_no_result(study_file, monkeypatch, setting, that_fit, together):
     alone = trained(study_file, "alone", "hardware.device=cpu")
-    sizes, fit, init = [], loop.fit, Trainer.__init__
+    sizes, fit = [], loop.fit
 
     def counted(learner, requests, advance):
         sizes.append(len(requests))
         return fit(learner, requests, advance)
 
-    def with_lanes(trainer, cohort, settings):
-        init(trainer, cohort, settings)
-        trainer._most_lanes = that_fit
-
     monkeypatch.setattr(loop, "fit", counted)
     monkeypatch.setattr("easyfirst.training.devices.visible_gpus", lambda: ["0"])
     monkeypatch.setattr("easyfirst.training.pixels.choose_device", lambda _: torch.device("cpu"))
-    monkeypatch.setattr(Trainer, "__init__", with_lanes)
-    monkeypatch.setattr(Trainer, "_capture", lambda *_: True)
+    monkeypatch.setattr(Trainer, "lanes_that_fit", lambda _: that_fit)
+    monkeypatch.setattr(Trainer, "capture", lambda *_: True)
     records, weights = trained(study_file, "lanes", f"hardware.{setting}")
     assert sizes == together
     assert records == alone[0] and records[1] != records[3]

@@ -207,7 +207,7 @@ def test_squeue_sees_every_partition_ignores_the_users_filters_and_may_fail_once
     monkeypatch.setenv("SQUEUE_STATES", "PD")
     monkeypatch.setattr(slurm.subprocess, "run", squeue)
     monkeypatch.setattr(slurm.time, "sleep", lambda seconds: None)
-    assert slurm._still_queued("name", {"7_0": [0], "7_1": [1]}) == {"7_0": [0]}
+    assert slurm.still_queued("name", {"7_0": [0], "7_1": [1]}) == {"7_0": [0]}
 
 
 IMPATIENT = """

@@ -97,7 +97,7 @@ def test_methods_names_what_was_run(study_file, monkeypatch):
 
 def test_training_draws_one_bar_and_takes_it_away(study, monkeypatch, capsys):
     monkeypatch.setattr("sys.stderr.isatty", lambda: True)
-    monkeypatch.setattr(progress, "BAR_SECONDS", 1e-9)
+    monkeypatch.setattr(progress, "BAR_SECONDS", 1e-6)
     study.train("arm", [Stage(study.cohort.train)] * 2)
     said = capsys.readouterr().err
     assert "\n" not in said and said.endswith(" \r")
@@ -144,10 +144,11 @@ def test_the_tuning_bar_moves_with_each_new_model_of_a_batch(study_file, monkeyp
             for count in (21, 22):
                 study.train(f"first_{count}", [Stage(study.cohort.train[:count])])
                 self.follow()
-                seen.append(Progress._open[-1].n)
+                with Progress.joined("") as bar:
+                    seen.append(bar.n)
 
     study.train("earlier", [Stage(study.cohort.train[:20])])
     monkeypatch.setattr(tune, "Pool", Workers)
     unmarked = SimpleNamespace(remaining=list)
-    tune._train([unmarked] * 4, [study.settings], study, workers=1, slurm=False)
+    tune.train_candidates([unmarked] * 4, [study.settings], study, workers=1, slurm=False)
     assert seen == [1, 2]

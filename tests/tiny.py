@@ -85,6 +85,20 @@ def make_study_file(folder, table=None, data=(), **settings):
     return folder / "study.yaml"
 
 
+def embeddings(table, width=7):
+    values = np.random.default_rng(0).normal(size=(len(table), width)).astype(np.float32)
+    values[:, 0] += 3 * (table.label == "malignant")
+    return pd.DataFrame(values, table.image).add_prefix("f")
+
+
+def with_features(folder, spoil=lambda frame: frame, data=(), **settings):
+    table = simulate(folder)
+    spoil(embeddings(table)).to_csv(folder / "features.csv")
+    data = {"images": None, "features": "features.csv", **dict(data)}
+    training = {"epochs": 4, "batch_size": 16, "learning_rate": 0.05}
+    return make_study_file(folder, table, data, **{"model": {}, "training": training} | settings)
+
+
 def make_notebook(path, body=ARMS):
     """A user's own notebook: no tag but `parameters`, and a kernel that is not installed."""
     new = nbformat.v4.new_code_cell

@@ -64,7 +64,7 @@ def train_on_slurm(
     folder = notebooks[0].job.out / "slurm"
     # Jobs for other settings or data have another name, so they are never taken for this run's.
     name = f"easyfirst-{digest(notebooks[0].params.resolve())[:10]}"
-    jobs = _still_queued(name, read_json(folder / "jobs.json") or {})
+    jobs = still_queued(name, read_json(folder / "jobs.json") or {})
     seeds = list(range(settings.seeds))
     lacking = {seed for notebook in notebooks for seed in notebook.remaining(seeds)}
     if jobs:
@@ -78,7 +78,7 @@ def train_on_slurm(
         )
 
     waiting, (pause, longest) = jobs, map(float, POLL_SECONDS)
-    while waiting := _still_queued(name, waiting):
+    while waiting := still_queued(name, waiting):
         time.sleep(pause)
         pause = min(longest, pause * 1.05)
         follow()
@@ -93,7 +93,7 @@ def train_on_slurm(
                     )
 
 
-def _still_queued(name: str, jobs: dict[str, list[int]]) -> dict[str, list[int]]:
+def still_queued(name: str, jobs: dict[str, list[int]]) -> dict[str, list[int]]:
     # squeue, because sacct works only where the cluster keeps accounts.
     command = ["squeue", "--all", "--noheader", "--array", "--format=%i", f"--name={name}"]
     # SQUEUE_STATES and the like would hide jobs that are still alive.

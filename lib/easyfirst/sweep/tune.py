@@ -55,7 +55,7 @@ def _by_seed(study: Study) -> np.ndarray:
     )
 
 
-def _train(
+def train_candidates(
     notebooks: list[SweptNotebook],
     candidates: list[Settings],
     study: Study,
@@ -112,7 +112,7 @@ def tune(study: Study, workers: int | None, slurm: bool = False) -> str:
                 preflight(its_notebooks, own.settings, trains_here=not slurm, names_device=not at)
             except ModelError as error:
                 raise ModelError(f"`tune`, {name}: {error}") from None
-        _train(notebooks, list(candidates.values()), study, workers, slurm)
+        train_candidates(notebooks, list(candidates.values()), study, workers, slurm)
         if failures := [
             f"{name} ({which}) failed: {why}"
             for name, (_, own) in swept.items()

@@ -58,21 +58,21 @@ class Trainer:
             "mean and SD": json.dumps(self._normalisation),
             "weights": weights_hash(network, model),
         }
-        self._resident = None
+        self.resident = None
         if on_gpu and cohort.pixels.nbytes < GPU_SHARE_FOR_PIXELS * torch.cuda.mem_get_info()[0]:
-            self._resident = torch.empty(cohort.pixels.shape, dtype=torch.uint8, device=self.device)
+            self.resident = torch.empty(cohort.pixels.shape, dtype=torch.uint8, device=self.device)
             for start in range(0, len(cohort.pixels), 1024):
                 rows = slice(start, start + 1024)
-                self._resident[rows] = torch.tensor(cohort.pixels[rows])
+                self.resident[rows] = torch.tensor(cohort.pixels[rows])
 
         model = model.to(self.device)
         if self.device.type != "mps":
             model = model.to(memory_format=torch.channels_last)  # type: ignore[call-overload]
         self._blank = copy.deepcopy(model).eval()
         self._graphs = settings.hardware.cuda_graphs
-        self._lanes = [self._new_lane(model)]
-        self._busy = self._lanes[:1]
-        self.model, self.step = self._lanes[0].model, self._lanes[0].step
+        self.lanes = [self._new_lane(model)]
+        self._busy = self.lanes[:1]
+        self.model, self.step = self.lanes[0].model, self.lanes[0].step
         self._most_lanes = 0  # unknown until the first stage
 
     def _new_lane(self, model: nn.Module) -> Lane:
@@ -83,7 +83,7 @@ class Trainer:
         )
         return Lane(Step(model, mean, sd, self.training, self._graphs))
 
-    def _capture(self, lane: Lane) -> bool:
+    def capture(self, lane: Lane) -> bool:
         size = self.training.batch_size
         pixels = next(self._pixels(np.zeros(size, int), [slice(size)]))
         draws = torch.ones(size, COLUMNS, device=self.device)
@@ -94,18 +94,20 @@ class Trainer:
     def make_room(self, wanted: int) -> int:
         """Lanes overlap only if their steps are captured, and each takes memory on the card."""
         if not self._most_lanes:
-            self._most_lanes = self._lanes_that_fit() if self.step.may_capture else 1
+            self._most_lanes = self.lanes_that_fit()
         count = min(wanted, self._most_lanes)
-        while len(self._lanes) < count:
-            self._lanes.append(lane := self._new_lane(copy.deepcopy(self._blank)))
-            self._capture(lane)
+        while len(self.lanes) < count:
+            self.lanes.append(lane := self._new_lane(copy.deepcopy(self._blank)))
+            self.capture(lane)
         return count
 
-    def _lanes_that_fit(self) -> int:
+    def lanes_that_fit(self) -> int:
         """Captures the first lane's step, to see what it takes."""
+        if not self.step.may_capture:
+            return 1
         torch.cuda.empty_cache()
         before = torch.cuda.memory_reserved()
-        if not self._capture(self._lanes[0]):
+        if not self.capture(self.lanes[0]):
             return 1
         # A short last batch is not captured, so it needs as much again.
         needed = 2 * max(1, torch.cuda.memory_reserved() - before)
@@ -118,9 +120,9 @@ class Trainer:
         return tensor.to(self.device)
 
     def _pixels(self, rows: np.ndarray, parts: list[slice]) -> Iterator[Tensor]:
-        if self._resident is None:
+        if self.resident is None:
             return (self._upload(self.cohort.pixels[rows[part]]) for part in parts)
-        resident, index = self._resident, self._upload(rows)
+        resident, index = self.resident, self._upload(rows)
         return (resident[index[part]] for part in parts)
 
     def inputs(self, rows: np.ndarray) -> Iterator[tuple[np.ndarray, Tensor]]:
@@ -160,7 +162,7 @@ class Trainer:
     def start(self, requests: Sequence[Request]) -> Iterator[None]:
         self.make_room(len(requests))
         self._wait_for_the_card()
-        self._busy = self._lanes[: len(requests)]
+        self._busy = self.lanes[: len(requests)]
         with self.arithmetic(), own_generator(self.device):
             for lane, request in zip(self._busy, requests, strict=True):
                 lane.start(request, self.cohort, self.network)

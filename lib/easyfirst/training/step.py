@@ -39,7 +39,7 @@ class Step:
         )
         # Graphs that are captured on one stream share cuBLAS's memory, and must not overlap.
         self.stream = torch.cuda.Stream() if self.may_capture else None
-        self._graph: torch.cuda.CUDAGraph | None = None
+        self.graph: torch.cuda.CUDAGraph | None = None
         self.restart()
 
     def restart(self, hooks: Hooks | None = None) -> None:
@@ -77,7 +77,7 @@ class Step:
         self.scaler.update()
         self.loss += total.detach()
 
-    def _can_be_replayed(self, *batch: Tensor) -> bool:
+    def can_be_replayed(self, *batch: Tensor) -> bool:
         """Not if the model waits for the card, or draws random numbers, as dropout does."""
         generators = (torch.get_rng_state, torch.cuda.get_rng_state)
         before = [state().tolist() for state in generators]
@@ -99,16 +99,16 @@ class Step:
         with torch.cuda.stream(self.stream):
             for _ in range(2):  # lets cuDNN choose its kernels and Adam make its state
                 self.eager(*batch)
-            if not self._can_be_replayed(*batch):
+            if not self.can_be_replayed(*batch):
                 return False
         self.optimiser.zero_grad()
-        self._graph = torch.cuda.CUDAGraph()
+        self.graph = torch.cuda.CUDAGraph()
         # Freeing an older graph during a capture breaks it, so that happens now or afterwards.
         gc.collect()
         was_on = gc.isenabled()
         gc.disable()
         try:
-            with torch.cuda.graph(self._graph, stream=self.stream):
+            with torch.cuda.graph(self.graph, stream=self.stream):
                 self.eager(*batch)
         finally:
             if was_on:
@@ -116,8 +116,8 @@ class Step:
         return True
 
     def __call__(self, *batch: Tensor) -> None:
-        if self._graph is None or self.hooks or len(batch[0]) != self.training.batch_size:
+        if self.graph is None or self.hooks or len(batch[0]) != self.training.batch_size:
             return self.eager(*batch)
         for slot, value in zip(self._inputs, batch, strict=True):
             slot.copy_(value)
-        return self._graph.replay()
+        return self.graph.replay()
