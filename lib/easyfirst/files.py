@@ -9,7 +9,7 @@ import re
 import uuid
 from collections.abc import Iterable, Iterator
 from contextlib import contextmanager
-from functools import cache
+from functools import cache, lru_cache
 from pathlib import Path
 from typing import Any, BinaryIO
 
@@ -94,6 +94,7 @@ def read_json(path: Path) -> Any:
         return None
 
 
+@lru_cache(4096)  # a table repeats a few names on every row
 def as_text(text: str) -> str:
     """With an apostrophe first, if a spreadsheet would take it for a formula."""
     return "'" + text if re.match(r"[=@\t\r]|[+-](?![\d.]*$|[\d.]+e[-+]\d+$)", text) else text

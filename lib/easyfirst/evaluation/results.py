@@ -1,9 +1,11 @@
 """Every arm's results, computed from its runs' records and the predictions that they name."""
 
 import copy
+from collections import defaultdict
 from collections.abc import Callable, Iterable, Sequence
 from contextlib import suppress
 from pathlib import Path
+from statistics import fmean
 from typing import Any, NamedTuple, TypeVar
 
 import numpy as np
@@ -12,7 +14,7 @@ import pandas as pd
 from easyfirst.errors import NotTrainedError, UserError, suggest
 from easyfirst.evaluation.metrics import Threshold, auc, choose_threshold, measure
 from easyfirst.evaluation.protocols import Value, evaluate, held_out_epoch, last_best
-from easyfirst.files import frame_csv, read_json
+from easyfirst.files import csv_text, read_json
 from easyfirst.store.arms import Run
 from easyfirst.store.cohorts import CohortRecord, CohortRecords
 from easyfirst.store.keys import external_key
@@ -66,6 +68,7 @@ class Results:
         self._choices: dict[tuple[str, str], Choice] = {}
         self._runs: dict[int, dict[str, dict[int, Run]]] = {}
         self._values: dict[tuple, list[Value]] = {}
+        self._texts: dict[tuple, str] = {}
 
     def refresh(self) -> None:
         self._runs.clear()
@@ -226,7 +229,9 @@ class Results:
         runs = [
             run for arm in names for view in self.by_fold(arm) for run in view.runs(arm).values()
         ]
-        return self._frame([row for run in runs for row in self._rows(run)])
+        rows = [row for run in runs for row in self._rows(run)]
+        frame = pd.DataFrame(rows, columns=[*COLUMNS, "epoch", "value", "fold"])
+        return frame if self.folds > 1 else frame.drop(columns="fold")
 
     def _evaluate(self, run: Run, stage: int, record: Record) -> list[Value]:
         cohort = self._cohorts[run.cohort]
@@ -245,8 +250,11 @@ class Results:
                 values += [("held_out", stratum, name, choice.epoch, own[name]) for name in own]
         return values
 
+    def _value_keys(self, run: Run) -> list[tuple]:
+        return [(key, run.cohort, run.votes, bool(run.shares)) for key in run.keys]
+
     def _rows(self, run: Run) -> list[tuple]:
-        keys = [(key, run.cohort, run.votes, bool(run.shares)) for key in run.keys]
+        keys = self._value_keys(run)
         if not all(key in self._values for key in keys):
             for stage, (key, record) in enumerate(zip(keys, self.records(run), strict=True), 1):
                 if key not in self._values:
@@ -257,10 +265,6 @@ class Results:
             for value in self._values[key]
         ]
 
-    def _frame(self, rows: list[tuple]) -> pd.DataFrame:
-        frame = pd.DataFrame(rows, columns=[*COLUMNS, "epoch", "value", "fold"])
-        return frame if self.folds > 1 else frame.drop(columns="fold")
-
     def as_csv(self, with_unplanned: bool = False) -> str:
         """results.csv, with every planned seed. Under `paper`, a value is a mean of five."""
         self.refresh()
@@ -268,13 +272,23 @@ class Results:
             run for view in self._views() for own in view._all().values() for run in own.values()
         ]
         planned = [run for run in every if run.seed < run.seeds_planned]
-        rows = []
+        lines = [csv_text([*COLUMNS, "value", *["fold"] * (self.folds > 1)], [])]
         for run in planned if planned and not with_unplanned else every:
             with suppress(NotTrainedError):
-                rows += self._rows(run)
-        fold = ["fold"] if self.folds > 1 else []
-        means = self._frame(rows).groupby([*COLUMNS, *fold], sort=False).value.mean().reset_index()
-        return frame_csv(means[[*COLUMNS, "value", *fold]])
+                lines.append(self._lines(run))
+        return "".join(lines)
+
+    def _lines(self, run: Run) -> str:
+        """Kept, since work by hand writes the whole file after each arm."""
+        key = (run.arm, run.seed, run.fold, *self._value_keys(run))
+        if key not in self._texts:
+            values = defaultdict[tuple, list[float]](list)
+            for *names, _, value, _ in self._rows(run):
+                values[tuple(names)] += [value] if value == value else []
+            fold = [run.fold] if self.folds > 1 else []
+            first, *rest = ([*k, fmean(own or [np.nan]), *fold] for k, own in values.items())
+            self._texts[key] = csv_text(first, rest)
+        return self._texts[key]
 
 
 def _choice(run: Run, stage: int, record: Record, labels: np.ndarray) -> Choice:
