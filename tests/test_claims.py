@@ -36,7 +36,7 @@ def test_what_rests_on_an_arm_leaves_with_it(study, shown, capsys, how):
         assert not (study.out / name).exists()
     assert (study.outputs / "tables/own.csv").read_text() == "the user's"
     assert (
-        "'mine' has changed. So what was written by hand before is removed"
+        "'mine' has changed or left. So what was written by hand before is removed"
         in capsys.readouterr().err
     )
 

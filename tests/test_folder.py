@@ -262,3 +262,35 @@ def test_a_snapshot_is_the_cohort_even_once_the_cache_is_emptied(tmp_path):
         pd.testing.assert_frame_equal(getattr(found, name), getattr(study.cohort, name))
     assert found.contents() == study.cohort.contents() and found.data == study.cohort.data
     assert (found.pixels == study.cohort.pixels).all()
+
+
+def test_planned_seeds_that_never_ran_are_named_and_not_claimed(study_file):
+    study = reopen(study_file, seeds=None)
+    study.train("vanilla", [Stage(study.cohort.train)])
+    study.train("few", [Stage(study.cohort.train, size=9)], seeds=1)
+    study = reopen(study_file, "seeds=4", "margin=0.05", seeds=None)
+    assert study.results.missing() == {"vanilla": [2, 3]}
+    assert "vanilla lacks seed 2, 3" in str(study.compare("few", "vanilla"))
+    study.report()
+    said = shown(study.out)
+    assert b"vanilla lacks seed 2, 3" in said["verdict.txt"] and "results.csv" in said
+    assert b"with 2 random seeds" in said["methods.md"]
+
+
+def test_results_never_replace_the_label_table(tmp_path):
+    file = make_study_file(tmp_path, data={"table": "split.csv"})
+    (tmp_path / "labels.csv").rename(tmp_path / "split.csv")
+    assert "would replace your" in easyfirst("run", file, "--out", tmp_path, expect=1).stderr
+
+
+def test_export_tells_a_sweeps_model_from_one_of_other_settings_by_hand(tmp_path):
+    folder = released(3, tmp_path) / "pixels"
+    study = reopen(folder / "study.yaml", "training.epochs=1", seeds=None)
+    for fold in study.each_fold():
+        fold.train("mine", [Stage(fold.cohort.train)], keep=True)
+    study.report()
+    said, weights = [], []
+    for source in (study.out, study.outputs):
+        said.append(easyfirst("export", source, "--arm", "mine", "--out", folder / "m").stdout)
+        weights.append((folder / "m" / "fold-1" / "model.safetensors").read_bytes())
+    assert ["by hand" in each for each in said] == [True, False] and weights[0] != weights[1]

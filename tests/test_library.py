@@ -321,5 +321,5 @@ def test_the_example_in_the_docs(table, pixels):
     page = (ROOT / "docs" / "library.md").read_text("utf-8")
     code = re.search(r"(?s)```python\n(.*?)```", page)[1]
     names = {"table": table, "pixels": pixels, "readers": table.filter(like="doctor").columns}
-    exec(code.replace("folds=5", "folds=2, training={'epochs': 1}"), names)
+    exec(code.replace("folds=5", "folds=2").replace('"epochs": 10', '"epochs": 1'), names)
     assert (names["study"].out / "report.html").exists()

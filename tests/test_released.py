@@ -247,6 +247,7 @@ def test_a_copy_of_an_earlier_notebook_is_named_with_the_step_that_refreshes_it(
     for command in (["check"], ["run", "--out", tmp_path / "out"]):
         said = easyfirst(*command, file, expect=1).stderr
         assert f"easyfirst init {tmp_path}`" in said and "moved: 09_verdict.ipynb." in said
+    assert "moved: 09_verdict" in easyfirst("init", tmp_path, expect=1).stderr
     copy.rename(tmp_path / "mine.ipynb")
     easyfirst("init", tmp_path)
     assert "earlier release" not in easyfirst("check", file).stdout and not trained(
@@ -259,3 +260,12 @@ def test_so_is_a_notebook_of_any_name_that_imports_what_has_moved(tmp_path, line
     notebook = make_notebook(tmp_path / "mine.ipynb", f"from easyfirst.{line}")
     said = easyfirst("check", make_study_file(tmp_path, notebooks=[notebook]), expect=1).stderr
     assert "moved: mine.ipynb." in said
+
+
+@over(["3/ct"])
+@pytest.mark.parametrize("arm", ["mine", "new"])
+def test_its_models_are_still_exported_after_work_by_hand(folder, arm):
+    study = Study(folder / "study.yaml", folder / "out")
+    study.train(arm, [Stage(study.cohort.train, size=9)], keep=True)
+    easyfirst("export", study.out, "--arm", "mine", "--out", folder / "again")
+    assert_predicts(folder / "again", folder / "exported.csv")

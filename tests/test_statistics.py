@@ -1,13 +1,15 @@
 from itertools import combinations
 
 import numpy as np
+import pandas as pd
 import pytest
 from scipy import stats
 from sklearn.metrics import roc_auc_score
 
 import intervals
 from easyfirst.analysis import comparisons
-from easyfirst.analysis.comparisons import HELPS, HURTS, INCONCLUSIVE, NO_MATTER
+from easyfirst.analysis.comparisons import HELPS, HURTS, INCONCLUSIVE, NO_MATTER, is_above_chance
+from easyfirst.evaluation.predictions import Scores
 from easyfirst.report import wording
 from easyfirst.statistics import Comparison, compare, compare_external
 
@@ -246,3 +248,14 @@ def test_helps_needs_every_control_beaten(baseline, controls, word):
 )
 def test_the_cure_names_what_the_interval_lacks(seeds, images, cure):
     assert wording.what_would_narrow(compare(*arms(seeds, images))).startswith(cure)
+
+
+def test_two_folds_do_not_hide_that_external_models_are_above_chance():
+    rng, target = np.random.default_rng(0), np.arange(200) % 2
+    images = pd.DataFrame({"target": target, "group": range(200), "fold": 1})
+
+    def scores(skills):
+        said = np.c_[skills] * target + rng.normal(size=(3, 2, 200))
+        return Scores(images, ["a", "b"], dict(enumerate(np.stack([-said, said], -1))), [], {})
+
+    assert is_above_chance(scores([0.8, 2])) and not is_above_chance(scores([0, 2]))

@@ -113,7 +113,7 @@ def run(arguments: argparse.Namespace) -> None:
     from easyfirst.sweep.dry_run import dry_run
     from easyfirst.sweep.runner import Sweep
 
-    refuse_outdated_copies(study.settings)
+    refuse_outdated_copies(study.settings.notebooks)
     refuse_unknown_methods(study.settings)
     refuse_impossible(study.settings, study.cohorts)
     for warning in idle_keys(study.settings, study.cohort, running=True, slurm=arguments.slurm):
@@ -136,17 +136,21 @@ def run(arguments: argparse.Namespace) -> None:
 
 def init(arguments: argparse.Namespace) -> None:
     from easyfirst.files import BUNDLE
+    from easyfirst.sweep.checking import refuse_outdated_copies
 
     # The notebooks link to the docs, and those to the changelog.
     patterns = ("notebooks/*.ipynb", "params/*.yaml", "docs/*.md", "CHANGELOG.md")
     sources = sorted(path for pattern in patterns for path in BUNDLE.glob(pattern))
+    kept = []
     for source in sources:
         copy = arguments.folder / source.relative_to(BUNDLE)
         copy.parent.mkdir(parents=True, exist_ok=True)
         if copy.exists():
             print(f"Kept your {copy}")
+            kept += [copy] if copy.suffix == ".ipynb" else []
         else:
             shutil.copyfile(source, copy)
+    refuse_outdated_copies(kept)
     print(
         f"The notebooks and study files are in {arguments.folder}. There, try: easyfirst run quick"
     )

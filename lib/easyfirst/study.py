@@ -5,6 +5,7 @@ from __future__ import annotations
 import copy
 import warnings
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
+from dataclasses import replace
 from functools import cached_property, partial
 from pathlib import Path
 from typing import TYPE_CHECKING, Any, Literal
@@ -16,7 +17,7 @@ from easyfirst.data.frames import FromFrame, read_frame
 from easyfirst.data.loading import load_cohorts
 from easyfirst.data.snapshot import load_snapshot
 from easyfirst.data.summary import in_short
-from easyfirst.errors import NotTrainedError, UserError, notice, suggest
+from easyfirst.errors import NotTrainedError, UserError, listing, notice, suggest
 from easyfirst.evaluation.predictions import gather
 from easyfirst.evaluation.results import Results
 from easyfirst.files import BUNDLE, write
@@ -34,7 +35,7 @@ from easyfirst.store.cohorts import CohortRecord, CohortRecords
 from easyfirst.store.job import Job
 from easyfirst.store.keys import arm_settings, arms_key, history_key, score_key
 from easyfirst.store.origin import Origin
-from easyfirst.store.outputs import RESULTS, ByHand
+from easyfirst.store.outputs import RESULTS, ByHand, why_not_writable
 from easyfirst.store.stages import Store
 from easyfirst.training.arm import Arm, Schedule, own_cohort, own_settings
 from easyfirst.training.roster import Roster
@@ -86,8 +87,9 @@ class Study:
             self.cohorts = load_snapshot(job.snapshot, self.settings)
         else:
             self._read_files(readable)
-        if readable != self.out:
-            self.refusal = UserError(f"{self.out} is read-only. To train, copy it or set `out`.")
+        self._unwritable = why_not_writable(self.out, readable, self._given.data)
+        if self._unwritable:
+            self.refusal = UserError(self._unwritable)
         self.cohort = self.cohorts[self.fold - 1]
         self.settings = self.settings.for_images(self.cohorts[0].augment)
         self.fingerprint = arms_key(self.cohorts, self.settings)
@@ -99,7 +101,7 @@ class Study:
         try:
             self.cohorts = migrate.cohorts_for(self.settings, out)
         except UserError as error:
-            if not (earlier := migrate.take_over(out, self.settings, None)):
+            if not (earlier := migrate.find_earlier(out, self.settings, None)):
                 raise
             self._earlier, self.refusal = earlier, error
             self.settings, self.cohorts = earlier.settings, earlier.cohorts
@@ -153,7 +155,7 @@ class Study:
 
         def on_change(arm: str) -> None:
             if not job:
-                by_hand.arms_changed(f"'{arm}' has changed")
+                by_hand.arms_changed(f"'{arm}' has changed or left")
 
         self._roster = Roster(self.settings, self.store, self.ledger, self._cohorts, job, on_change)
         self.results = Results(
@@ -173,20 +175,34 @@ class Study:
         is_new = self._job or (self.ledger.folder.exists() and not self.refusal)
         return None if is_new else self._earlier
 
+    def show_earlier(self, arm: str) -> None:
+        """Goes back to an earlier release's results, if they have that arm and cannot be remade."""
+        found = migrate.find_earlier(self.store.folder.parent, self._given, self.cohorts)
+        if found and found.reasons and any(run.arm == arm for run in found.runs):
+            self._earlier, self.refusal = found, UserError(found.why)
+            self.results.refresh()
+            notice(f"This is '{arm}' as an earlier release trained it.")
+
     def _recorded(self) -> list[Run]:
         """But for any runs that rest on a key which has since changed."""
         self._roster.queue.finish()
         runs = self.earlier.runs if self.earlier else self.ledger.runs()
         now = arm_settings(self.settings)
-        return [run for run in runs if all(now[key] == was for key, was in run.rests_on.items())]
+        runs = [run for run in runs if all(now[key] == was for key, was in run.rests_on.items())]
+        seeds = self.settings.seeds  # which may have changed since
+        return [replace(run, seeds_planned=min(run.own_seeds or seeds, seeds)) for run in runs]
 
     @property
     def outputs(self) -> Path:
         """Where this run's tables, figures and verdict are written."""
+        if self._unwritable:
+            raise UserError(self._unwritable)
         return self._job.outputs if self._job else self._by_hand.folder()
 
     def write(self, name: str, content: bytes | str | None) -> None:
         """One of this run's outputs, which leaves when they do. None removes it."""
+        if self._unwritable:
+            raise UserError(self._unwritable)
         if not self._job:
             self._by_hand.remove(name) if content is None else self._by_hand.write(name, content)
         elif content is None:
@@ -270,6 +286,8 @@ class Study:
         """Take an arm out of the results, for every seed. Its stages stay stored."""
         if arm not in (known := [*(run.arm for run in self._recorded()), *self._roster.arms]):
             raise NotTrainedError(f"There is no arm '{arm}' to forget.{suggest(str(arm), known)}")
+        if self.refusal:
+            raise self.refusal
         if self.earlier:
             raise UserError(f"'{arm}' is an earlier release's, and leaves once any arm is trained.")
         self._roster.forget(arm)
@@ -295,6 +313,10 @@ class Study:
 
         if (answer := judge(self, arm, against, controls)).absent:
             raise NotTrainedError(answer.parts["figures"])
+        missing = self.results.missing()
+        for name in dict.fromkeys(name for row in answer.rows for name in row[:2]):
+            if name in missing:
+                answer.notes.append(f"{name} lacks seed {listing(missing[name])} of those planned.")
         return answer
 
     def predictions(self) -> pd.DataFrame:
@@ -305,7 +327,9 @@ class Study:
         """Asks the study's questions, and writes report.html with the files behind it."""
         from easyfirst.report.folder import finish
 
-        return finish(self)
+        path = finish(self)
+        self._write_results()
+        return path
 
     def arm(self, name: str) -> Arm:
         """An arm as `train` was given it here, with its own cohort and settings."""

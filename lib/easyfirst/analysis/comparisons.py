@@ -97,9 +97,10 @@ def _over_chance(scores: Scores) -> list[float]:
     runs = list(scores.by_seed.values())
     if not runs or (together := lead(runs)) > 0:
         return [together if runs else np.nan]
-    # Few seeds give a wide interval, so it is enough that each is clear by the patients' alone.
-    # Copies of one seed have no variance between them.
-    return [lead([run] * 5) for run in runs]
+    # Few seeds or folds give a wide interval, so it is enough that each model is clear by the
+    # patients' alone. Copies of one model have no variance between them.
+    models = (model for run in runs for model in run.reshape(-1, *run.shape[-2:]))
+    return [lead([model] * 5) for model in models]
 
 
 def is_above_chance(scores: Scores) -> bool:

@@ -73,7 +73,7 @@ def require(study: Study, *needs: Need) -> None:
     """Ends the notebook with a sentence, unless the study has all of these."""
     known = _needs(study)
     every = [*known, *OF_RESULTS]
-    named = [need for need in needs if not isinstance(need, tuple)]
+    named = [need for need in needs if not (isinstance(need, tuple) and isinstance(need[-1], str))]
     for name in named:
         if name not in every:
             raise UserError(

@@ -83,7 +83,7 @@ def at_least_wilsons(found: Comparison, metric: str, images: pd.DataFrame) -> Co
         limits = [value + unseen * (0.5 - value), min(value, 1 - unseen), max(value, unseen)]
     else:
         limits = [value * (1 - unseen), value + unseen * (1 - value), *wilson(value, groups)]
-    low, high = np.clip([min(found.low, *limits), max(found.high, *limits)], 0, 1).tolist()
+    low, high = max(0.0, min(found.low, *limits)), min(1.0, max(found.high, *limits))
     return replace(found, low=low, high=high)
 
 

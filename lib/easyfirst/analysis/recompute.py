@@ -18,11 +18,15 @@ from easyfirst.errors import UserError, listing, notice
 from easyfirst.evaluation import predictions
 from easyfirst.settings import Settings
 from easyfirst.settings.studyfile import load_settings
-from easyfirst.store.outputs import finish_publishing
+from easyfirst.store.outputs import BY_HAND, finish_publishing
 
 
 def _file(folder: Path, name: str) -> Path:
     if not (folder / name).is_file():
+        if (folder / BY_HAND / name).is_file():
+            raise UserError(
+                f"{folder} has no {name}, but {folder / BY_HAND} has. Give that folder."
+            )
         raise UserError(
             f"{folder} has no {name}. `easyfirst run` writes it when the study has notebook 09, and"
             " trains nothing that is stored. So does `study.report()`."

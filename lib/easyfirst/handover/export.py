@@ -22,6 +22,8 @@ from easyfirst.settings.studyfile import load_settings
 from easyfirst.store.arms import Run
 from easyfirst.store.arrays import load_arrays
 from easyfirst.store.keys import identify
+from easyfirst.store.migrate import has_old_outputs
+from easyfirst.store.outputs import BY_HAND, SETTINGS, Written
 from easyfirst.study import Study
 from easyfirst.training.features import cached_encoder, encoder_folder
 
@@ -217,10 +219,10 @@ def export_model(study: Study) -> str:
     return f"The model for `easyfirst predict` is {chosen}"
 
 
-def _is_as_reported(study: Study, arm: str) -> bool:
-    if not (study.out / predictions.FILE).exists():
+def _is_as_reported(source: Path, study: Study, arm: str) -> bool:
+    if not (source / predictions.FILE).exists():
         return True
-    tables = (predictions.load(study.out), predictions.gather(study.results, [arm], []))
+    tables = (predictions.load(source), predictions.gather(study.results, [arm], []))
     old, new = (predictions.scores_of(each, arm, "test", study.settings.folds) for each in tables)
     return old.by_seed.keys() <= new.by_seed.keys() and all(
         own.shape == new.by_seed[seed].shape and np.allclose(own, new.by_seed[seed])
@@ -235,11 +237,14 @@ def export_arm(source: Path, arm: str, folder: Path, fold: int | None) -> str:
     is_a_model = "easyfirst" in (read_json(folder / "config.json") or {})
     if folder.exists() and not is_a_model and (folder.is_file() or any(folder.iterdir())):
         raise UserError(f"{folder} is not empty. Give a new folder in --out.")
-    if not (source / "store" / "arms").is_dir():
+    out = source.resolve().parent if source.resolve().name == BY_HAND else source
+    if not (out / "store" / "arms").is_dir():
         raise UserError(f"{source} has no store, which is where the weights are kept.")
     study = Study(
-        load_settings(source / "settings.yaml", find_notebooks=False), source, fold=fold or 1
+        load_settings(source / "settings.yaml", find_notebooks=False), out, fold=fold or 1
     )
+    if not study.earlier and (has_old_outputs(source) or arm not in study.results.arms):
+        study.show_earlier(arm)
     if not study.results.arms:
         raise UserError(f"The data has changed since {source} was run. Run the study again.")
     if study.results.first(arm).condition:
@@ -250,4 +255,12 @@ def export_arm(source: Path, arm: str, folder: Path, fold: int | None) -> str:
         if old.name in ("config.json", "model.safetensors"):
             old.unlink()
     said = f"{folder} holds {_save(study, members, folder, _above_chance(study, arm)[0])}"
-    return said if _is_as_reported(study, arm) else f"{said} {CHANGED}"
+    if not _is_as_reported(source, study, arm):
+        return f"{said} {CHANGED}"
+    if (
+        (held := Written.read(source / BY_HAND))
+        and SETTINGS in held.files
+        and held.origin.changes_since(study.origin)
+    ):
+        return f"{said} For the one trained by hand with other settings, give {source / BY_HAND}."
+    return said

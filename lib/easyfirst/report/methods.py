@@ -243,7 +243,7 @@ def paragraph(study: Study) -> str:
         has_fewer_images=any(each.share for each in conditions),
         has_fewer_readers=any(each.readers for each in conditions),
         is_planted=any(each.wrong_labels for each in conditions),
-        seeds=len(study.seeds),
+        seeds=max((len(results.runs(arm)) for arm in results.arms), default=0),
         selection=_selection(study, has_stages),
         questions=[_question(study, each) for each in questions],
         has_best_of=any(each.best_of for each in questions),

@@ -49,6 +49,7 @@ class Run:
     condition: dict[str, Any] = field(default_factory=dict)  # how its cohort was made poorer
     controls: list[str] = field(default_factory=list)  # its own, which a question takes
     rests_on: dict[str, Any] = field(default_factory=dict)  # its part of `keys.arm_settings`
+    own_seeds: int = 0  # how many seeds the arm is limited to, if it is
     shares: list[list[float]] = field(default_factory=list)  # by stage, each class's of the loss
 
     def shares_in(self, stage: int) -> list[float] | None:

@@ -32,15 +32,13 @@ from easyfirst.store.arms import Ledger, Run, in_order, keys_behind
 from easyfirst.store.arrays import Arrays, as_bytes, load_arrays, read_facts
 from easyfirst.store.cohorts import CohortRecords
 from easyfirst.store.origin import Origin
-from easyfirst.store.outputs import BY_HAND, SETTINGS, WRITTEN, Written, finish_publishing
+from easyfirst.store.outputs import BY_HAND, NAMES, SETTINGS, WRITTEN, Written, finish_publishing
 from easyfirst.store.stages import FORMAT, Store
 
 N = TypeVar("N", bound=Network)
 PAST = "store/earlier.json"
-OUTPUTS = """results.csv verdict.csv verdict.txt comparisons.csv predictions.csv.gz answers.json
-picks.csv performance.csv report.html split.csv hard-cases.csv readers.csv conditions.csv methods.md
-tuning.csv provenance.json settings.yaml executed/*.ipynb batches/*.ipynb model/config.json
-model/model.safetensors model/README.md model/encoder/*"""
+IN_FOLDERS = ["executed/*.ipynb", "batches/*.ipynb", "model/encoder/*", "model/README.md"]
+IN_FOLDERS += ["model/config.json", "model/model.safetensors"]
 SPLIT_KEPT = (
     "This folder's split is kept, though rare subtypes leave its classes uneven between training"
     " and test. A new folder gets an even one."
@@ -102,7 +100,7 @@ def _add_checksum(path: Path) -> None:
 
 def _outputs(place: Path) -> list[Path]:
     """Users save tables and figures of their own beside ours, and those are left alone."""
-    found = [path for pattern in OUTPUTS.split() for path in place.glob(pattern)]
+    found = [path for pattern in (*NAMES, *IN_FOLDERS) for path in place.glob(pattern)]
     for latex in place.glob("tables/*.tex"):
         if latex.read_bytes().startswith(b"% ") and latex.with_suffix(".csv").exists():
             found += [latex, latex.with_suffix(".csv")]
@@ -214,12 +212,19 @@ def cohorts_for(settings: Settings, out: Path, as_stored: bool = False) -> list[
 
 
 class Earlier(NamedTuple):
-    """A study that today's release would train again, or refuses. It is shown until then."""
+    """The arms that an earlier release stored for a study, with their settings and cohorts."""
 
     runs: list[Run]
     settings: Settings
     cohorts: list[Cohort]
-    why: str
+    reasons: list[str]  # why today's release would train them again; none, if they still stand
+
+    @property
+    def why(self) -> str:
+        return (
+            "An earlier release wrote this folder, and a new run would train its arms again,"
+            f" because {'; and '.join(self.reasons)}. CHANGELOG.md says more."
+        )
 
 
 def _reasons(now: Settings, old: Settings, today: Cohort, stored: Cohort) -> list[str]:
@@ -274,7 +279,9 @@ def _completed(folder: Path, settings: Settings, cohort: Cohort) -> list[Run]:
     # Format 1 could hold two definitions of an arm. Where that shows, the later one stands.
     latest = {run.arm: (len(run.keys), run.task, run.network) for run in runs if not run.cohort}
     runs = [r for r in runs if r.cohort or latest[r.arm] == (len(r.keys), r.task, r.network)]
+    most = max((run.seeds_planned for run in runs), default=0)
     for run in runs:
+        run.own_seeds = run.seeds_planned if run.seeds_planned < most else 0
         if not run.cohort:
             run.training = settings.training.model_dump()
             run.cohort = records.add(tasks[run.task], save=True) if run.task in tasks else "unknown"
@@ -295,17 +302,16 @@ def _as_last_run(settings: Settings, out: Path) -> Settings:
     return settings
 
 
-def take_over(out: Path, settings: Settings, today: list[Cohort] | None) -> Earlier | None:
-    """Copies the study's arms under today's name, if they still stand. Else it returns them.
+def has_old_outputs(out: Path) -> bool:
+    return bool((held := Written.read(out)) and held.files.get("provenance.json") == "")
 
-    `today` is None if the data is now refused.
-    """
+
+def find_earlier(out: Path, settings: Settings, today: list[Cohort] | None) -> Earlier | None:
+    """What an earlier release stored for this study. `today` is None if the data is now refused."""
     if not (past := Past.of(out)):
         return None
     arms, old = out / "store" / "arms", _with_old_defaults(settings)
     now = settings.for_images(today[0].augment) if today else settings
-    if today and (arms / keys.arms_key(today, now)).exists():
-        return None
 
     def find(cohorts: list[Cohort]) -> tuple[Path, Settings] | None:
         names = {_arms_key(cohorts, each): each for each in (_as_last_run(old, out), old)}
@@ -324,18 +330,23 @@ def take_over(out: Path, settings: Settings, today: list[Cohort] | None) -> Earl
     elif today and not reasons and keys.data_key(today) != keys.data_key(stored):
         reasons = [READ_OTHERWISE]
     folder, old = found
-    runs = _completed(folder, old, stored[0])
-    if reasons or not today:
-        why = (
-            "An earlier release wrote this folder, and a new run would train its arms again,"
-            f" because {'; and '.join(reasons)}. CHANGELOG.md says more."
-        )
-        return Earlier(runs, old, stored, why)
+    return Earlier(_completed(folder, old, stored[0]), old, stored, reasons)
+
+
+def take_over(out: Path, settings: Settings, today: list[Cohort]) -> Earlier | None:
+    """Copies the study's arms under today's name, if they still stand. Else it returns them."""
+    if not (out / PAST).exists():
+        return None
+    target = out / "store" / "arms" / keys.arms_key(today, settings.for_images(today[0].augment))
+    if target.exists() or not (earlier := find_earlier(out, settings, today)):
+        return None
+    if earlier.reasons:
+        return earlier
     with Store(out).lock("outputs"):
-        if not (target := arms / keys.arms_key(today, now)).exists():
+        if not target.exists():
             shutil.rmtree(partial := target.with_suffix(".part"), ignore_errors=True)
             partial.mkdir()
-            for run in runs:
+            for run in earlier.runs:
                 Ledger(partial).enter(run)
             partial.rename(target)
     return None

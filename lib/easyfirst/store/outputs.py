@@ -7,20 +7,26 @@ written is ever deleted. Any other that is in the way is set aside.
 import hashlib
 import json
 import shutil
-import tempfile
 from collections.abc import Collection, Iterable
 from dataclasses import asdict, dataclass, field
 from datetime import date
+from itertools import count
 from pathlib import Path
 
+from easyfirst.data.tables.sheet import table_files
 from easyfirst.errors import listing, notice, uninterrupted
 from easyfirst.files import file_hash, read_json, write
+from easyfirst.settings import Data
 from easyfirst.store.origin import Origin
 from easyfirst.store.stages import Store
 
 BY_HAND, SET_ASIDE = "by-hand", "store/set-aside"
 WRITTEN, READY, PLAN = "store/written.json", "store/ready", "replaces.json"
 RESULTS, SETTINGS = "results.csv", "settings.yaml"
+NAMES = [RESULTS, SETTINGS, "report.html", "methods.md", "provenance.json", "split.csv"]
+NAMES += ["verdict.csv", "verdict.txt", "answers.json", "comparisons.csv", "predictions.csv.gz"]
+NAMES += ["performance.csv", "picks.csv", "readers.csv", "conditions.csv", "hard-cases.csv"]
+NAMES += ["tuning.csv"]
 
 
 @dataclass
@@ -44,6 +50,17 @@ class Written:
         return (place / name).is_file() and file_hash(place / name) == self.files.get(name)
 
 
+def why_not_writable(out: Path, read_from: Path, data: Data) -> str:
+    if read_from != out:
+        return f"{out} is read-only. To write results, copy it or choose another `out`."
+    for table in filter(
+        None, [*table_files(data), *(join.table for join in data.join), data.features]
+    ):
+        if table.name in NAMES and table.parent.resolve() == out.resolve():
+            return f"The results would replace your {table}. Rename it, or choose another `out`."
+    return ""
+
+
 def _make_way(out: Path, place: Path, names: Iterable[str]) -> None:
     """The settings stay until they are replaced, since they may be the study file."""
     held, others = Written.read(place), []
@@ -54,8 +71,8 @@ def _make_way(out: Path, place: Path, names: Iterable[str]) -> None:
             (place / name).unlink()
     if not others:
         return
-    (out / SET_ASIDE).mkdir(parents=True, exist_ok=True)
-    aside = Path(tempfile.mkdtemp(prefix=f"{date.today()}-", dir=out / SET_ASIDE))
+    folders = (out / SET_ASIDE / f"{date.today()}.{number}" for number in count(1))
+    aside = next(each for each in folders if not any((each / path).exists() for path in others))
     for path in others:
         (aside / path).parent.mkdir(parents=True, exist_ok=True)
         (shutil.copy2 if path.name == SETTINGS else shutil.move)(out / path, aside / path)

@@ -1,7 +1,7 @@
 """`easyfirst check`: the data, the notebooks and the model, with all their problems at once."""
 
 import re
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from contextlib import contextmanager
 from pathlib import Path
 
@@ -36,20 +36,22 @@ def _imports_what_moved(code: str) -> bool:
     return False
 
 
-def refuse_outdated_copies(settings: Settings) -> None:
-    """`easyfirst init` copies our notebooks out, and a copy comes before the bundled one."""
+def _is_outdated(path: Path) -> bool:
     from easyfirst.sweep.notebook import code_in, declared, read_notebook
 
-    def revision(path: Path) -> int:
-        return declared(read_notebook(path)).get("revision", 0)
-
-    def is_outdated(path: Path) -> bool:
-        ours = BUNDLE / "notebooks" / path.name
-        if path.parent.name == "notebooks" and ours.exists() and revision(path) < revision(ours):
+    notebook, ours = read_notebook(path), BUNDLE / "notebooks" / path.name
+    if path.parent.name == "notebooks" and ours.exists():
+        own, newest = (
+            declared(each).get("revision", 0) for each in (notebook, read_notebook(ours))
+        )
+        if own < newest:
             return True
-        return _imports_what_moved(code_in(read_notebook(path)))  # a copy under another name
+    return _imports_what_moved(code_in(notebook))  # a copy under another name
 
-    if old := list(filter(is_outdated, map(Path, settings.notebooks))):
+
+def refuse_outdated_copies(notebooks: Iterable[str | Path]) -> None:
+    """`easyfirst init` copies our notebooks out, and a copy comes before the bundled one."""
+    if old := list(filter(_is_outdated, map(Path, notebooks))):
         home = old[0].parents[old[0].parent.name == "notebooks"]
         raise UserError(
             "These notebooks are from an earlier release, whose modules have moved:"
@@ -147,7 +149,7 @@ def check_study(settings: Settings, out: Path, only_data: bool = False) -> Cohor
             with collecting():
                 read += declared(read_notebook(Path(notebook))).get("reads", [])
         with collecting():
-            refuse_outdated_copies(settings)
+            refuse_outdated_copies(settings.notebooks)
             refuse_unknown_methods(settings)
         for key, network in networks(settings, TEACHER in read).items():
             with collecting():

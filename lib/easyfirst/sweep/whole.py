@@ -47,20 +47,10 @@ class WholePass:
                 execute([turn[place] for place in sorted({each.job.notebook for each in behind})])
 
     def _runs(self, notebook: SweptNotebook, folder: Path) -> list[Run]:
-        """Those of the seeds that it finished. Its place and the study's seeds may have changed."""
+        """Those of the seeds that it finished. Its place in the study may have changed."""
         seeds = set(self._study.seeds) - set(notebook.remaining(self._study.seeds))
         runs = [run for run in Ledger(folder / self._study.fingerprint).runs() if run.seed in seeds]
-        planned = {
-            run.arm: run.seeds_planned for run in sorted(runs, key=lambda r: r.seeds_planned)
-        }
-        return [
-            replace(
-                run,
-                place=[notebook.job.notebook, run.place[1]],
-                seeds_planned=min(planned[run.arm], self._study.settings.seeds),
-            )
-            for run in runs
-        ]
+        return [replace(run, place=[notebook.job.notebook, run.place[1]]) for run in runs]
 
     def _gather(self, notebooks: list[SweptNotebook]) -> None:
         """Makes the ledger anew, from what each notebook last trained."""

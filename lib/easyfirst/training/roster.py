@@ -143,6 +143,7 @@ class Roster:
             seed=0,
             fold=arm.cohort.fold,
             seeds_planned=min(int(arm.seeds or settings.seeds), settings.seeds),
+            own_seeds=int(arm.seeds or 0),
             keys=[],
             images=[],
             steps=[],
