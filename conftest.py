@@ -1,5 +1,6 @@
 """Sets nbval and the order of tests up, and keeps them away from earlier stores and caches."""
 
+import gc
 import os
 import shutil
 import tempfile
@@ -28,3 +29,4 @@ def pytest_collection_modifyitems(items):
     """Files with slow tests go first, so that no worker is left alone with one at the end."""
     slow = {item.path for item in items if item.get_closest_marker("slow")}
     items.sort(key=lambda item: item.path not in slow)
+    gc.freeze()  # or each full collection would scan all of torch again

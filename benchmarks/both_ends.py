@@ -37,7 +37,8 @@ def simulate(folder, shuffle):
     table.to_csv(folder / "labels.csv", index_label="image")
 
 
-def answer(folder, shuffle, seeds=5):
+def answer(folder, shuffle, seeds=5, head=False):
+    """A `head` is a linear model of the pixels, which trains in a moment."""
     simulate(folder, shuffle)
     data = {
         "table": folder / "labels.csv",
@@ -50,6 +51,11 @@ def answer(folder, shuffle, seeds=5):
         "simulated": True,
     }
     training = {"epochs": 8, "augment": "flips"}
+    if head:
+        files = sorted(folder.glob("*.png"))
+        pixels = pd.DataFrame([np.ravel(Image.open(f)) for f in files], [f.name for f in files])
+        pixels.add_prefix("pixel_").to_csv(folder / "features.csv", index_label="image")
+        data, training = data | {"features": folder / "features.csv"}, {"epochs": 8}
     settings = Settings(
         data=data, model={"width": 0.125, "size": SIDE}, training=training, seeds=seeds
     )

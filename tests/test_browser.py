@@ -7,7 +7,6 @@ import signal
 import socket
 import subprocess
 import sys
-from pathlib import Path
 
 import nbformat
 import pytest
@@ -127,6 +126,7 @@ def lab(browser, tmp_path_factory):
     options = (
         f"--no-browser --allow-root --ip=127.0.0.1 --port={port} --IdentityProvider.token=test"
     )
+    options += " --LabApp.expose_app_in_browser=True"
     options += " --LabApp.news_url= --LabApp.check_for_updates_class=jupyterlab.NeverCheckForUpdate"
     own = {
         f"JUPYTER{name}_DIR": str(home / "state" / name)
@@ -150,6 +150,14 @@ def lab(browser, tmp_path_factory):
     server.wait()
 
 
+# With no kernel, which would only slow the test and change the notebook.
+OPEN_ALONE = """async path => {
+    for (const widget of [...jupyterapp.shell.widgets('main')]) widget.dispose();
+    const kernelPreference = {shouldStart: false, canStart: false};
+    await jupyterapp.commands.execute('docmanager:open', {path, kernelPreference});
+}"""
+
+
 def test_every_link_in_a_notebook_leads_to_a_file_and_opens_in_jupyterlab(lab):
     links = {}
     for path in sorted(ROOT.glob("notebooks/*.ipynb"), reverse=True):
@@ -159,9 +167,10 @@ def test_every_link_in_a_notebook_leads_to_a_file_and_opens_in_jupyterlab(lab):
             for text, target in re.findall(r"\[([^]]+)\]\(([^)]+)\)", cell.source):
                 assert (path.parent / target).is_file()
                 links |= {target: (path.name, text)} if "docs/" in target else {}
-    expect(lab[1]().get_by_role("heading", name="Start here")).to_be_visible()
+    page = lab[1]()
+    expect(page.get_by_role("heading", name="Start here")).to_be_visible()
     for target, (notebook, text) in links.items():
-        page = lab[1](f"lab/workspaces/{Path(target).stem}/tree/notebooks/{notebook}")
+        page.evaluate(OPEN_ALONE, f"notebooks/{notebook}")
         link = page.locator(".jp-RenderedMarkdown a", has_text=text).first
         expect(page.locator(".jp-RenderedMarkdown h1").first).to_be_visible()
         while not link.count():  # only the cells in view are drawn
@@ -170,7 +179,7 @@ def test_every_link_in_a_notebook_leads_to_a_file_and_opens_in_jupyterlab(lab):
         link.click()
         title = (ROOT / "notebooks" / target).read_text().splitlines()[0].removeprefix("# ")
         expect(page.locator(".jp-MarkdownViewer h1")).to_contain_text(title)
-        page.close()
+    page.close()
 
 
 SLOW_TRAINING = """

@@ -142,6 +142,11 @@ def test_its_arms_are_found_though_it_was_first_opened_with_other_data(folder):
     assert "vanilla" in opened(folder).results.arms
 
 
+def test_it_opens_though_its_format_file_was_cut_short(folder):
+    (folder / "out" / "store" / "format.json").write_text('{"for')
+    assert "vanilla" in opened(folder).results.arms
+
+
 def test_a_folder_that_was_shared_without_its_store_is_still_a_sweeps(folder):
     shutil.rmtree(folder / "out" / "store")
     before, study = contents(folder), opened(folder)

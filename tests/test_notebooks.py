@@ -174,14 +174,15 @@ from easyfirst.training.step import Step
 learn = Step.eager
 Step.eager = lambda self, pixels, draws, targets: learn(self, pixels, draws, targets.flip(1))
 """
+    needed = ("Study(", 'train("vanilla"', 'train("curriculum"', "is_stock", "params =")
+    notebook.cells = [cell for cell in notebook.cells if any(map(cell.source.count, needed))]
     said = nbval(notebook, tmp_path)
     assert " 1 failed" in said and "AssertionError" in said and "did not learn" in said
 
 
-@pytest.mark.slow
 @pytest.mark.parametrize("shuffle", [False, True], ids=["noisy labels", "shuffled agreement"])
 def test_the_verdict_finds_a_planted_gain_and_no_other(tmp_path, shuffle):
-    answer = both_ends.answer(tmp_path, shuffle)
+    answer = both_ends.answer(tmp_path, shuffle, head=True)
     assert (answer.verdict == "helps") != shuffle and "simulated" in answer.sentence
 
 

@@ -151,6 +151,8 @@ def upgrade(out: Path) -> Path:
     """Returns the folder to read, which for a read-only one of an earlier release is a copy."""
     if (not _is_upgraded(out) or (out / PAST).exists()) and not os.access(out, os.W_OK):
         out = _in_a_copy(out)
+    if Store(out).format is None and (out / "store/arms").exists() and not (out / WRITTEN).exists():
+        Store(out).take_on_format(1)  # the file was cut short, and no step harms a later format
     finish_publishing(out)
     if _is_upgraded(out):
         return out

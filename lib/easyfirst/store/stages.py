@@ -42,8 +42,8 @@ class Store:
     def format(self) -> int | None:
         return (read_json(self._format) or {}).get("format")
 
-    def take_on_format(self) -> None:
-        write(self._format, json.dumps({"format": FORMAT}))
+    def take_on_format(self, number: int = FORMAT) -> None:
+        write(self._format, json.dumps({"format": number}))
 
     def lock(self, name: str) -> FileLock:
         """Every writer takes a lock, so this is where a new folder gets its format."""
