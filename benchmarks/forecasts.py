@@ -14,9 +14,9 @@ from scipy.stats import norm
 
 from easyfirst.analysis.comparisons import compare_scores
 from easyfirst.analysis.confidence import AFTER_PICKING
+from easyfirst.analysis.finished import Finished
 from easyfirst.analysis.performance import METRICS, at_least_wilsons, figure_of
 from easyfirst.analysis.planning import Forecast
-from easyfirst.analysis.recompute import open_folder, plans_in
 from easyfirst.evaluation.metrics import auc, decide
 from easyfirst.evaluation.predictions import scores_of
 from easyfirst.statistics import compare, evidence_from, interval
@@ -67,8 +67,9 @@ def published():
     """Each planned comparison from half of each fold's groups; and each fold as a split alone."""
     rng, rows = np.random.default_rng(0), []
     for name in ("mitoses", "lidc-ct", "fracatlas"):
-        table, settings = open_folder(OUTPUTS / name)
-        for plan in plans_in(OUTPUTS / name, table):
+        study = Finished.read(OUTPUTS / name)
+        table, settings = study.table, study.settings
+        for plan in study.plans:
             if plan.role in ("other", "condition") or plan.metric != "auc":
                 continue
             pair = [scores_of(table, arm, "test", settings.folds) for arm in plan[:2]]

@@ -1,6 +1,6 @@
 """How often `compare` excludes zero in simulated studies, and what it costs.
 
-Usage: intervals.py [cost] [scores] [rare] [few] [learners] [folds] [external]; all by default.
+Usage: intervals.py [cost] [scores] [one_seed] [rare] [few] [learners] [folds] [external]
 """
 
 import resource
@@ -160,9 +160,29 @@ def scores():
     rates = {
         (case, seeds): simulate(case, seeds, STUDIES)
         for case in CASES
-        for seeds in (2, 3, 4, 5, 20)
+        for seeds in (2, 3, 4, 5, 10, 20)
     }
     show("One split of 80 patients, by case and seeds", rates)
+
+
+def one_seed():
+    """Two trained models that are equally good, and differ on particular patients."""
+
+    def rate(folds, patients, ill, images_each):
+        rng = np.random.default_rng([folds, patients, ill])
+        studies = (
+            trial("quirks", 1, rng, patients, ill, images_each, folds) for _ in range(STUDIES)
+        )
+        return np.mean(
+            [
+                excludes_zero(compare(*each, folds=each[3] % folds, of_models=True))
+                for each in studies
+            ]
+        )
+
+    sizes = [(20, 10, 3), (80, 40, 1), (80, 40, 3), (100, 10, 1), (300, 150, 1)]
+    rates = {size: {folds: rate(folds, *size) for folds in (1, 5)} for size in sizes}
+    show("One seed, by patients, positive patients, images each, and folds", rates)
 
 
 def rare():
@@ -204,7 +224,9 @@ def few():
 def learners():
     designs = [
         (1, 2, 150),
+        (1, 4, 150),
         (1, 5, 150),
+        (1, 10, 150),
         (1, 20, 150),
         (2, 2, 150),
         (5, 2, 150),
@@ -242,6 +264,6 @@ def external():
 
 
 if __name__ == "__main__":
-    for part in (cost, scores, rare, few, learners, folds, external):
+    for part in (cost, scores, one_seed, rare, few, learners, folds, external):
         if part.__name__ in sys.argv or len(sys.argv) == 1:
             part()

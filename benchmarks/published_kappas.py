@@ -26,7 +26,7 @@ def of(name, arm, data):
     scores = predictions.scores_of(predictions.load(OUTPUTS / name), arm, "test", 5)
     images = scores.images
     assert (study.cohort.table.target[images.index] == images.target).all()
-    votes = fairness.definite_votes(study, images).to_numpy(int)
+    votes = fairness.definite_votes(study.cohort.votes, scores).to_numpy(int)
     models = list(scores.by_seed.values())
     return fairness.fair_kappas(models, votes, images.group.to_numpy(), images.fold.to_numpy())
 

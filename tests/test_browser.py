@@ -7,6 +7,8 @@ import signal
 import socket
 import subprocess
 import sys
+from pathlib import Path
+from urllib.parse import unquote
 
 import nbformat
 import pytest
@@ -43,12 +45,6 @@ KINDS = {
 CLIPPED = """() => [...document.querySelectorAll('table, img, p, pre')]
     .filter(each => each.getBoundingClientRect().right > document.documentElement.clientWidth + 1)
     .map(each => each.outerHTML.slice(0, 200))"""
-WITHOUT_A_RESULT = """() => [...document.querySelectorAll('section h2')].filter(heading => {
-    let next = heading;
-    while ((next = next.nextElementSibling) && next.tagName != 'H2')
-        if (next.matches('figure, .output_html')) return false;
-    return true;
-}).map(heading => heading.innerText)"""
 
 
 @pytest.fixture(scope="module", params=KINDS)
@@ -74,23 +70,10 @@ def test_the_report_opens_with_the_answer_and_fits_the_screen(browser, report, w
     expect(page.locator(".answer").first).to_be_in_viewport(ratio=1)
     expect(page.locator(".answer").first).to_contain_text("AUC")
     assert not re.search(r"vanilla|random_by|No arm", page.locator("header").inner_text())
-    for each in page.locator("header table, img").all():
+    for each in page.locator("img").all():
         box = each.bounding_box()
         assert box["x"] + box["width"] <= width
-    for link in page.locator("nav a").all():
-        link.click()
-        expect(page.locator(f"[id='{link.get_attribute('href')[1:]}'] h1")).to_be_in_viewport()
-    for _ in ("without the code", "with it"):
-        assert page.evaluate("document.documentElement.scrollWidth") <= width
-        page.locator("#code").check()
-
-
-def test_a_wide_table_keeps_its_rows_names_in_view(browser, report):
-    page, moved = opened(browser, report, 390), 0
-    for box in page.locator(".output_html:has(table)").all():
-        moved += box.evaluate("each => { each.scrollLeft = 1000; return each.scrollLeft }")
-        assert box.locator("tbody th").first.bounding_box()["x"] >= 0
-    assert moved
+    assert page.evaluate("document.documentElement.scrollWidth") <= width
 
 
 def test_nothing_is_clipped_on_a4(browser, report):
@@ -99,19 +82,27 @@ def test_nothing_is_clipped_on_a4(browser, report):
     assert page.evaluate(CLIPPED) == []
 
 
-def test_every_section_has_a_result_and_what_is_left_out_is_listed_once(browser, report):
+def test_no_section_is_empty_nothing_is_said_twice_and_each_link_leads_to_a_notebook(
+    browser, report
+):
     page = opened(browser, report, 1280)
-    assert page.evaluate(WITHOUT_A_RESULT) == []
-    expect(page.locator("#left-out")).to_contain_text("Examples of each level")
-    assert not page.locator("section .highlight:visible").count()
+    assert not page.locator("h2:last-child, h2 + h2, p:empty").count()
     text = page.locator("main").inner_text()
-    assert not re.search(
-        r"scan0|Next:|next cell|made-up|This part is left|`|[+-]0\.0+\b|\b1 seeds", text
-    )
-    sentences = [
-        each for each in page.locator("main p:visible").all_inner_texts() if len(each) > 60
-    ]
-    assert [each for each in set(sentences) if sentences.count(each) > 2] == []
+    assert not re.search(r"scan0|Next:|next cell|left out, because|`|[+-]0\.0+\b|\b1 seeds", text)
+    prose = " ".join(page.locator("main p:not(.answer)").all_inner_texts())
+    sentences = [each for each in re.split(r"(?<=\.) ", prose) if len(each) > 40]
+    assert [each for each in set(sentences) if sentences.count(each) > 1] == []
+    links = [each.evaluate("link => link.href") for each in page.locator("a").all()]
+    assert links and all(Path(unquote(link.removeprefix("file://"))).is_file() for link in links)
+
+
+@pytest.mark.parametrize(
+    "study", re.findall(r"!/outputs/([\w-]+)/\n", (ROOT / ".gitignore").read_text())
+)
+def test_a_published_report_fits_a_phone_and_eight_pages(browser, study):
+    page = opened(browser, (ROOT / "outputs" / study / "report.html").as_uri(), 390)
+    assert page.evaluate(CLIPPED) == []
+    assert 1 < len(re.findall(rb"/Type /Page\b", page.pdf(prefer_css_page_size=True))) <= 8
 
 
 @pytest.fixture(scope="module")

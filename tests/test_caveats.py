@@ -5,7 +5,6 @@ import pytest
 from easyfirst import Stage, Study
 from easyfirst.analysis import verdict
 from easyfirst.report import conclusion
-from easyfirst.report.opening import opening
 from easyfirst.sweep.printout import summaries
 from tiny import easyfirst, make_notebook, make_study_file, plant, simulate
 
@@ -29,7 +28,7 @@ def test_each_caution_is_beside_the_answer_once(tmp_path, monkeypatch, questions
     if questions is not None:
         conclusion.conclude(study)
         texts.append((study.out / "verdict.txt").read_text())
-    for text in [*texts, opening(study), *summaries(study, [], []).values()]:
+    for text in [*texts, study.report().read_text(), *summaries(study, [], []).values()]:
         assert [text.count(caution) for caution in OF_THE_DATA] == [1, 1]
         assert RANDOM not in text and "No image shares a group" not in text
 

@@ -26,7 +26,7 @@ def test_what_rests_on_an_arm_leaves_with_it(study, shown, capsys, how):
     study.train("mine", [Stage(train[:40])])
     page.table(tables.schedule(study, ["mine"]), "mine", "Mine")
     conclusion.save(study, [verdict.judge(study, "mine", "vanilla")], [])
-    methods.save(study)
+    study.report()
     (study.outputs / "tables/own.csv").write_text("the user's")
     if how == "forgotten":
         study.forget("mine")
@@ -70,7 +70,7 @@ def test_the_methods_follow_what_an_arm_did_and_not_its_name(tmp_path):
     train = study.cohort.train
     study.train("not_vog", [Stage(train)])
     text = methods.paragraph(study)
-    assert "VoG" not in text and "other targets" not in text and "'label'" in text
+    assert "VoG" not in text and "other targets" not in text and "came with the data" in text
 
     def ordered(seed):
         return [Stage(train, order=by_ease(ranks(vog(study, "not_vog", seed)), 2))]

@@ -234,7 +234,7 @@ def test_a_sweep_writes_the_conditions_apart_from_the_verdict(tmp_path):
     report = (out / "report.html").read_text()
     assert "40% planted wrong labels" in report
     (trade,) = [line for line in said.splitlines() if "more readers an image? " in line]
-    assert f"<p>{trade}</p>" in report.partition("</header>")[0]
+    assert trade in report.partition("</header>")[0].replace("</strong>", "")
     assert trade in easyfirst("run", file, "--out", out, "--brief").stdout
     assert "made of whole groups" in report and "readers were drawn at random" in report
     assert "agreement does not vary, so the methods that need it are left out" in report

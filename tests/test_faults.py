@@ -183,7 +183,7 @@ study.train("mine", schedule)
     seeds = pd.read_csv(tmp_path / "out" / "results.csv").groupby("arm").seed.unique().map(list)
     assert seeds.to_dict() == {"mine": [0, 2], "vanilla": [0, 1, 2]}
     assert "risky, seed 1 failed; mine lacks seed 1" in done.stdout
-    assert "Failed: risky, seed 1" in (tmp_path / "out" / "report.html").read_text()
+    assert "Incomplete: risky, seed 1 failed" in (tmp_path / "out" / "report.html").read_text()
 
 
 def test_a_model_that_cannot_be_built_stops_the_sweep_at_once(run):

@@ -12,7 +12,7 @@ from easyfirst.analysis import readers
 from easyfirst.cli import main
 from easyfirst.data.folds import make_folds
 from easyfirst.errors import UserError
-from easyfirst.report import methods
+from easyfirst.report.provenance import as_finished
 from easyfirst.settings import Data
 from tiny import make_study_file, plant, simulate, trained
 
@@ -191,5 +191,5 @@ def test_the_readers_agreement_leaves_an_external_site_out(tmp_path):
     data = {"split": None, "label": "label", "site": "site"}
     both = Study(make_study_file(tmp_path, table, data | {"external": "far"}), tmp_path / "a")
     alone = Study(make_study_file(tmp_path, table[table.site == "near"], data), tmp_path / "b")
-    inside = methods.agreement(alone).replace("Two", "On the internal images, two")
-    assert methods.agreement(both) == inside
+    facts = [as_finished(each).facts.data for each in (both, alone)]
+    assert facts[0].agreement == facts[1].agreement and facts[0].readers == [7, 7]

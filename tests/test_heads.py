@@ -287,8 +287,8 @@ def test_every_notebook_is_swept_on_embeddings_or_says_why_not(tmp_path):
     arms = set(pd.read_csv(tmp_path / "verdict.csv").arm)
     assert {"curriculum", "anti_curriculum", "soft_labels", "self_taught_50%_hard"} <= arms
     report = (tmp_path / "report.html").read_text("utf-8")
-    for sentence in ["heads on fixed features", "VoG does not apply", "was a linear classifier"]:
-        assert sentence in report
+    assert "was a linear classifier" in report and "executed/03_controls.ipynb" in report
+    assert "05_vog_elbow" not in report
     assert (tmp_path / "tables" / "model-kappas.csv").exists() and "An Exception was" not in report
     again = ["--set", "model.hidden=4", "--set", "notebooks=[05_vog_elbow, 09_verdict]"]
     assert "VoG on features" in easyfirst("run", file, "--out", tmp_path / "deep", *again).stdout

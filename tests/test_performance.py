@@ -185,7 +185,8 @@ def test_groups_that_no_two_readers_saw_give_no_interval():
 
 def test_equally_busy_readers_are_not_chosen_by_name(finished, monkeypatch):
     monkeypatch.setattr(fairness, "MOST_READERS", 3)
-    assert fairness.definite_votes(finished, finished.cohort.test).shape[1] == 5
+    scores = predictions.scores_so_far(finished.results, "vanilla", "test")
+    assert fairness.definite_votes(finished.cohort.votes, scores).shape[1] == 5
 
 
 def test_of_several_classes_readers_meet_the_models_own_answer(finished, monkeypatch):
@@ -208,10 +209,10 @@ def test_performance_follows_from_the_saved_predictions_alone(finished):
 def test_the_readers_are_compared_at_the_external_site_too(finished):
     table = fairness.against_readers(finished, ["vanilla"])
     assert table.split.tolist() == ["test", "external"] and table.low.notna().all()
-    assert "At the external site" in findings.beside_readers(finished, table)[1]
+    assert "On the external images" in findings.beside_readers(finished, table)[1]
 
 
-@pytest.mark.parametrize(("low", "shown"), [(0.0035, "+0.004"), (-0.002, "-0.002"), (0, "0.00")])
+@pytest.mark.parametrize(("low", "shown"), [(0.0035, "+0.004"), (-0.002, "-0.002"), (0, "0.000")])
 def test_a_limit_of_kappa_shows_its_side_of_zero(finished, low, shown):
     table = pd.DataFrame([["vanilla", "test", 0.59, 0.55, 0.04, low, 0.08]])
     assert f"interval {shown} to +0.08" in findings.beside_readers(finished, table)[0]

@@ -12,7 +12,6 @@ from easyfirst import Stage, Study
 from easyfirst.analysis.comparisons import INCONCLUSIVE, Row, combine, read
 from easyfirst.analysis.planning import Forecast, grid
 from easyfirst.report import conclusion, wording
-from easyfirst.report.opening import opening
 from easyfirst.report.settling import what_would_settle
 from easyfirst.statistics import Evidence, compare, interval
 from intervals import trial
@@ -149,5 +148,5 @@ def test_the_verdict_the_report_and_the_plan_give_one_figure(tmp_path, monkeypat
     (answer,), _ = conclusion.conclude(study)
     planned = easyfirst("plan", study.out).stdout
     assert "would take about" in answer.parts["cure"] and "Does =mine help" in planned
-    for text in (answer.sentence, opening(study), planned):
+    for text in (answer.sentence, study.report().read_text(), planned):
         assert answer.parts["cure"] in text and text.count("would take") == 1

@@ -16,9 +16,11 @@ from sklearn.metrics import roc_auc_score
 import published_kappas
 from easyfirst.analysis.comparisons import compare_scores
 from easyfirst.analysis.estimates import in_points
+from easyfirst.analysis.finished import Finished
 from easyfirst.analysis.performance import at_least_wilsons
 from easyfirst.cli import main
 from easyfirst.evaluation import predictions
+from easyfirst.report.page import report_files
 from easyfirst.settings.studyfile import find_study, load_settings, with_candidate
 from easyfirst.statistics import Comparison
 from easyfirst.store.keys import baseline_key
@@ -71,18 +73,25 @@ def pooled():
     return compare(*map(folder, POOLED), command="pool")
 
 
-def quoted(row):
-    text = in_points(Comparison(row.difference, row.low, row.high, 0, 0)).text
-    return re.sub(r"^[+-]0\.0 ", "0.0 ", text).replace("-", "−")
+def quoted(found):
+    """From a comparison, or from a row that `compare` or `pool` printed."""
+    if not isinstance(found, Comparison):
+        found = Comparison(found.difference, found.low, found.high, 0, 0, margin=0.01)
+    return in_points(found, found.confidence).text.replace("-", "−").replace(", the ceiling", "")
+
+
+@cache
+def finished(study):
+    return Finished.read(folder(study))
 
 
 @cache
 def cells(study):
     """Each comparison as a table must give it."""
-    rows = recomputed(study).merge(pd.read_csv(folder(study) / "comparisons.csv"))
+    plans = finished(study).plans
     return {
-        (row.arm, row.against, row.metric): quoted(row) + " †" * (row.confidence > 0.95)
-        for row in rows.itertuples()
+        plan[:3]: quoted(row.comparison) + " †" * (plan.confidence > 0.95)
+        for plan, row in zip(plans, finished(study).judge(plans)[0], strict=True)
     }
 
 
@@ -118,6 +127,14 @@ def said(study, notebook):
 def test_compare_gives_the_published_verdict(study):
     verdict = pd.read_csv(folder(study) / "verdict.csv")
     pd.testing.assert_frame_equal(recomputed(study), verdict, rtol=0, atol=1e-7)
+
+
+@each_study
+def test_the_report_is_what_compare_writes(study):
+    """But for the figures' pixels, which depend on the fonts."""
+    new = report_files(finished(study), folder(study))["report.html"]
+    old = (folder(study) / "report.html").read_text("utf-8")
+    assert re.sub("base64,[^>]*", "", new) == re.sub("base64,[^>]*", "", old)
 
 
 def test_compare_notices_a_changed_prediction(tmp_path):
@@ -306,7 +323,7 @@ def test_the_fair_kappas_follow_from_the_predictions_and_the_votes(name, arm):
     assert row.tolist()[1:] == [
         f"{model:.3f}",
         f"{readers:.3f}",
-        f"{gap:+.2f}, from {low:+.2f} to {high:+.2f}".replace("-", "−"),
+        f"{gap:+.3f}, from {low:+.3f} to {high:+.3f}".replace("-", "−"),
     ]
 
 

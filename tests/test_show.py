@@ -83,7 +83,7 @@ def test_methods_names_what_was_run(study_file, monkeypatch):
     study.train("vanilla", [Stage(study.cohort.train)])
     assert "VoG" not in methods.paragraph(study)
     study.train("vog", [Stage(study.cohort.train[:30]), Stage(study.cohort.train)])
-    methods.save(study)
+    study.report()
     text = (study.out / "methods.md").read_text()
     for part in [
         "'vog' trained in 2 stages, on 30 and",

@@ -9,6 +9,7 @@ from sklearn.metrics import roc_auc_score
 import intervals
 from easyfirst.analysis import comparisons
 from easyfirst.analysis.comparisons import HELPS, HURTS, INCONCLUSIVE, NO_MATTER, is_above_chance
+from easyfirst.analysis.planning import Forecast
 from easyfirst.evaluation.predictions import Scores
 from easyfirst.report import wording
 from easyfirst.statistics import Comparison, compare, compare_external
@@ -49,17 +50,68 @@ def satterthwaite(mean, *terms):
     return stats.t.interval(0.95, total**2 / sum(v**2 / f for v, f in terms), mean, total**0.5)
 
 
-@pytest.mark.parametrize("classes", [2, 3])
-def test_one_split_against_the_formula_and_a_bootstrap_with_scikit_learn(classes):
-    labels, first, second = arms(5, 240, classes)
-    groups, truth = np.arange(240) // 4, labels if classes == 2 else np.eye(3)[labels]
-    d, parts = leads(labels, first, second, groups, slice(None))
-    expected = satterthwaite(
-        d.mean(), (d.var(ddof=1) / 5, 4), ((parts.mean(0) ** 2).sum() * 60 / 59, 59)
+def covariances(labels, runs, groups):
+    """Of the runs' AUCs, as Obuchowski (1997) writes it. With no groups that is DeLong's."""
+    ill, count = labels.astype(bool), groups.max() + 1
+    wins = (np.sign(runs[:, ill, None] - runs[:, None, ~ill]) + 1) / 2
+    centred = wins - wins.mean(axis=(1, 2), keepdims=True)
+    v10, v01 = (
+        np.array([np.bincount(groups[side], each, count) for each in centred.mean(axis)])
+        / side.sum()
+        for side, axis in ((ill, 2), (~ill, 1))
     )
-    found = compare(labels, first, second, groups)
+    i10, i01 = len(set(groups[ill])), len(set(groups[~ill]))
+    across = count / (count - 1) * (v10 @ v01.T + v01 @ v10.T)
+    return i10 / (i10 - 1) * v10 @ v10.T + i01 / (i01 - 1) * v01 @ v01.T + across
+
+
+@pytest.mark.parametrize(
+    ("groups", "within"),
+    [
+        (np.arange(240), 1e-9),
+        (np.arange(240) // 4, 1e-9),
+        (np.random.default_rng(0).permutation(np.arange(240) ** 2 // 900), 0.02),
+    ],
+    ids=["DeLong", "Obuchowski", "uneven groups"],
+)
+def test_one_seed_has_the_classical_variance(groups, within):
+    labels, first, second = arms(1, 240)
+    groups = pd.factorize(groups)[0]
+    variance = [1, -1] @ covariances(labels, np.vstack([first, second]), groups) @ [1, -1]
+    found = compare(labels, first, second, groups, of_models=True)
+    assert found.patient_variance == pytest.approx(variance, rel=within)
+    expected = stats.t.interval(0.95, groups.max(), found.difference, found.patient_variance**0.5)
     assert (found.low, found.high) == pytest.approx(expected)
 
+
+@pytest.mark.parametrize("seeds", [3, 5])
+def test_one_split_is_obuchowski_and_rockettes(seeds):
+    labels, first, second = arms(seeds, 240)
+    first = first + np.random.default_rng(1).normal(0, 0.6, 240)  # a quirk that recurs
+    groups = np.arange(240) // 4
+    d = leads(labels, first, second, groups, slice(None))[0]
+    contrast = np.hstack([np.eye(seeds), -np.eye(seeds)])
+    between = contrast @ covariances(labels, np.vstack([first, second]), groups) @ contrast.T
+    c, v = between[np.triu_indices(seeds, 1)].mean(), d.var(ddof=1) / seeds
+    half = stats.t.ppf(0.975, (seeds - 1) * (v + c) ** 2 / v**2) * (v + c) ** 0.5
+    if seeds < 5:
+        half = np.hypot(stats.t.ppf(0.975, seeds - 1) * v**0.5, stats.t.ppf(0.975, 59) * c**0.5)
+    found = compare(labels, first, second, groups)
+    assert c > 0 and found.high - found.difference == pytest.approx(half)
+
+
+def test_more_seeds_never_widen_a_forecast_and_many_count_their_noise_twice():
+    labels, first, second = arms(20, 240)
+    found = compare(labels, first, second)
+    widths = [Forecast.of(found).half_width(seeds, 240) for seeds in range(2, 30)]
+    assert np.all(np.diff(widths) < 0) and widths[18] == pytest.approx(found.reach)
+    assert 0.7 < found.patient_variance / found.seed_variance < 1.5
+
+
+@pytest.mark.parametrize("classes", [2, 3])
+def test_the_patients_variance_against_a_bootstrap_with_scikit_learn(classes):
+    labels, first, second = arms(5, 240, classes)
+    groups, truth = np.arange(240) // 4, labels if classes == 2 else np.eye(3)[labels]
     draws = np.random.default_rng(0).multinomial(60, np.full(60, 1 / 60), 200)[:, groups]
     lead = [
         roc_auc_score(truth, first[0], sample_weight=each)
@@ -144,6 +196,7 @@ def test_swapping_the_arms_mirrors_the_interval():
 
 def test_copies_of_a_patients_image_add_no_certainty():
     labels, *scores = arms()
+    scores[0] = scores[0] + np.random.default_rng(1).normal(size=60)  # a quirk that recurs
     copied = np.repeat(labels, 3), *(np.repeat(each, 3, axis=1) for each in scores)
     plain = compare(labels, *scores)
     assert compare(*copied, groups=np.repeat(np.arange(60), 3)).low == pytest.approx(plain.low)
@@ -194,7 +247,12 @@ def test_mismatched_or_missing_scores_are_refused():
     ],
 )
 def test_equal_arms_rarely_exclude_zero(null, seeds, sizes):
-    assert intervals.simulate(null, seeds, repeats=600, **sizes)["compare"] <= 0.06
+    assert (
+        intervals.simulate(null, seeds, repeats=2000 if null == "quirks" else 600, **sizes)[
+            "compare"
+        ]
+        <= 0.06
+    )
 
 
 def test_learners_on_other_subsets_rarely_exclude_zero_under_folds():

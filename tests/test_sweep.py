@@ -77,7 +77,7 @@ def test_it_leaves_the_documented_folder_and_prints_the_answer(swept):
 def test_the_report_opens_with_the_verdict_and_needs_no_network(swept):
     report = (swept[0] / "out" / "report.html").read_text()
     assert report.index("Does the agreement curriculum help?") < report.index(
-        "The images and their labels"
+        "The planned comparisons"
     )
     assert "<script" not in report and 'src="http' not in report and "<link" not in report
 
@@ -93,7 +93,7 @@ def test_a_private_study_shows_no_names_pixels_or_paths(swept):
     ]:
         text = path.read_text()
         assert not any(secret in text for secret in ("scan0", "doctor_", str(swept[0]), str(ROOT)))
-    assert "Reader 7" in (out / "report.html").read_text()
+    assert any("Reader 7" in path.read_text() for path in out.glob("executed/*"))
     assert not {"wei-figure-4", "wei-figure-5"} & {path.stem for path in out.glob("figures/*")}
 
 

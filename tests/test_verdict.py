@@ -6,14 +6,16 @@ from itertools import product
 import numpy as np
 import pandas as pd
 import pytest
-from sklearn.metrics import confusion_matrix
+from sklearn.metrics import confusion_matrix, roc_curve
 
 from easyfirst import Stage, Study
 from easyfirst.analysis import classes, estimates, readers, verdict
 from easyfirst.analysis.comparisons import Row, combine
 from easyfirst.cli import main
+from easyfirst.evaluation.predictions import scores_so_far
 from easyfirst.handover.export import export_model
 from easyfirst.report import conclusion, methods, wording
+from easyfirst.report.caveats import caveats
 from easyfirst.show import Page, tables
 from easyfirst.show.exports import with_numbers
 from easyfirst.statistics import Comparison
@@ -91,7 +93,7 @@ def test_a_verdict_that_rests_on_the_controls_says_so(low, says_so):
         Row("ours", "control", Comparison(0, -0.005, 0.005, 5, 50, 1e-5, 1e-5), word),
     ]
     reason = wording.parts(rows, 0.01, blind=False)["reason"]
-    assert ("and not on the comparison with base" in reason) == says_so
+    assert ("not rest on the comparison with base" in reason) == says_so
 
 
 def test_two_arms_at_chance_get_no_verdict_and_no_model(file, monkeypatch):
@@ -119,7 +121,7 @@ def test_the_notes_beside_a_verdict(file, monkeypatch):
         return " ".join(verdict.judge(study, "ours", "base").notes)
 
     assert notes("training.epochs=9") == "" == notes("training.epochs=9", "data.reference=score")
-    assert "reference beats base: size alone, with no image, has an AUC of 100.0" in notes(
+    assert "measurement beats base: size alone, with no image, has an AUC of 100.0" in notes(
         "data.reference=size"
     )
     assert "taken as its own patient" in notes("data.group=null")
@@ -141,10 +143,7 @@ def test_a_best_epoch_that_is_usually_the_last(file, monkeypatch, skills, warns)
         return Record(np.stack([-scores, scores], axis=-1), *read(key)[1:])
 
     monkeypatch.setattr(study.store, "read", rising)
-    assert (
-        any("last in 5 of 5 runs" in note for note in verdict.judge(study, "ours", "ours").notes)
-        == warns
-    )
+    assert any("last in 5 of 5 runs" in note for note in caveats(study, "ours")) == warns
 
 
 def test_the_confusion_matrix_and_roc_curves(file, monkeypatch):
@@ -159,8 +158,11 @@ def test_the_confusion_matrix_and_roc_curves(file, monkeypatch):
     assert rates.precision.tolist() == pytest.approx(
         [each[1, 1] / each[:, 1].sum() for each in counts]
     )
-    curves = classes.roc_curves(study.results, "base")
-    assert curves.sensitivity.mean() == pytest.approx(study.results.test_auc("base"), abs=0.005)
+    curve = classes.mean_roc(scores_so_far(study.results, "base", "test"))
+    assert curve.mean() == pytest.approx(study.results.test_auc("base"), abs=0.005)
+    tied = next(iter(choices)).test[:, 1].round(1)
+    expected = np.interp(curve.index, *roc_curve(labels, tied)[:2])
+    np.testing.assert_allclose(classes.sensitivities(labels.to_numpy() == 1, tied), expected)
 
 
 def test_predict_uses_the_models_threshold_and_says_so(study, capsys):
@@ -176,7 +178,7 @@ def test_predict_uses_the_models_threshold_and_says_so(study, capsys):
         printed = capsys.readouterr()
         assert set(pd.read_csv(io.StringIO(printed.out)).prediction) == {said}
         assert f"from a threshold of {threshold:g}, chosen on validation" in printed.err
-    assert "its threshold was chosen there too" in methods.paragraph(study)
+    assert "best sum of sensitivity and specificity there" in methods.paragraph(study)
 
 
 @pytest.mark.parametrize(
@@ -275,7 +277,8 @@ def test_the_sentence_agrees_with_the_verdict(words):
     )
     assert said.lower().startswith(whole)
     is_no = "hurts" in words[1:] or set(words[1:]) == {"no difference that matters"}
-    assert ("reason? No:" in said) == is_no and ("reason? Yes" in said) == (whole == "helps")
+    assert ("reason? No:" in said or "about the order itself" in said) == is_no
+    assert ("reason? Yes" in said) == (whole == "helps")
 
 
 def test_a_very_wide_interval_is_called_so_and_keeps_its_numbers():

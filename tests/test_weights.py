@@ -15,7 +15,7 @@ from easyfirst import Stage
 from easyfirst.errors import ModelError, UserError
 from easyfirst.model import build
 from easyfirst.report.methods import paragraph
-from easyfirst.report.provenance import provenance
+from easyfirst.report.provenance import as_finished
 from easyfirst.settings import Model
 from easyfirst.settings.studyfile import load_settings, settings_text
 from easyfirst.store.keys import identify
@@ -110,10 +110,13 @@ def test_a_local_folder_is_pretrained_known_by_content_and_named_without_its_pat
     study.train("vanilla", [Stage(study.cohort.train)])
     weights = tmp_path / "encoders" / "mine" / "pytorch_model.bin"
     sha = hashlib.sha256(weights.read_bytes()).hexdigest()
-    assert provenance(study)["arms"]["vanilla"]["pretrained weights"] == [sha]
+    assert as_finished(study).arm("vanilla").pretrained_weights == [sha]
     written = settings_text(study.settings, study.out)
     assert sha[:12] in paragraph(study)
-    assert str(tmp_path) not in f"{paragraph(study)}{provenance(study)}{study.origin}{written}"
+    assert (
+        str(tmp_path)
+        not in f"{paragraph(study)}{as_finished(study).facts.as_file()}{study.origin}{written}"
+    )
     (study.out / "again.yaml").write_text(written)
     assert load_settings(study.out / "again.yaml").model == study.settings.model
     before = identify(study.settings.model)

@@ -75,10 +75,30 @@ def tune(arguments: argparse.Namespace) -> None:
 
 
 def compare(arguments: argparse.Namespace) -> None:
-    from easyfirst.analysis.recompute import between, recompute
+    from easyfirst.analysis.comparisons import verdict_csv
+    from easyfirst.analysis.finished import Finished
+    from easyfirst.analysis.recompute import between
 
-    first, second = arguments.first, arguments.second
-    sys.stdout.write(between(first, second) if second else recompute(first))
+    if arguments.second and arguments.out:
+        raise UserError("--out writes one study's report again, so give one folder.")
+    if arguments.second:
+        sys.stdout.write(between(arguments.first, arguments.second))
+        return
+    study = Finished.read(arguments.first, needs_plans=not arguments.out)
+    if arguments.out:
+        from easyfirst.report.page import write_again
+
+        print(f"Report: {write_again(study, arguments.out)}", file=sys.stderr)
+    sys.stdout.write(verdict_csv(study.plans, study.judge(study.plans)[0]))
+
+
+def judge(arguments: argparse.Namespace) -> None:
+    from easyfirst.judging.judge import judge_with
+    from easyfirst.settings.studyfile import find_study, load_settings
+
+    settings = load_settings(find_study(arguments.study), arguments.set, find_notebooks=False)
+    judged = judge_with(settings, arguments.files, arguments.out, arguments.against)
+    print(f"{judged}\nReport: {judged.report}")
 
 
 def plan(arguments: argparse.Namespace) -> None:
@@ -183,6 +203,7 @@ def _parser() -> argparse.ArgumentParser:
         run: "sweep the study's notebooks over its seeds, and write the report",
         tune: "rank the candidates for the baseline on validation, and write tuned.yaml",
         compare: "recompute a study's intervals from its predictions, or compare two studies",
+        judge: "compare predictions that were made anywhere, and write a report",
         plan: "say how many seeds or patients would settle a finished study's questions",
         pool: "average several finished studies, for each planned comparison that they share",
         export: "save one arm of a finished study as a model for predict",
@@ -193,7 +214,7 @@ def _parser() -> argparse.ArgumentParser:
     for action, text in helps.items():
         of[action] = commands.add_parser(action.__name__, help=text, description=text.capitalize())
         of[action].set_defaults(action=action)
-    for command in (of[check], of[run], of[tune]):
+    for command in (of[check], of[run], of[tune], of[judge]):
         command.add_argument("study", metavar="STUDY", help="a study file, or a name such as quick")
         command.add_argument(
             "--set",
@@ -228,6 +249,11 @@ def _parser() -> argparse.ArgumentParser:
     of[compare].add_argument(
         "second", type=Path, metavar="B", nargs="?", help="another, with the same test images"
     )
+    of[compare].add_argument("--out", type=Path, metavar="DIR", help="also write A's report there")
+    option = of[judge].add_argument
+    option("files", type=Path, metavar="FILE", nargs="+", help="tables of `image` and the scores")
+    option("--against", metavar="NAME", help="the baseline arm (default: the first)")
+    option("--out", required=True, type=Path, metavar="DIR", help="a folder for the results")
     for command in (of[plan], of[export]):
         command.add_argument(
             "folder", type=Path, metavar="FOLDER", help="a finished study's folder"

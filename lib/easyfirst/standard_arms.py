@@ -27,7 +27,7 @@ WORDS: dict[str, dict[str, Any]] = {
     "curriculum": {
         "title": "the agreement curriculum",
         "about": "The agreement curriculum began with the images on which the readers agreed most,"
-        " and each later stage added those of the next level of agreement.",
+        " and each later stage added those of the next level of agreement (Wei et al. 2021).",
     },
     "vanilla_matched": {
         "title": "plain training for as many steps",

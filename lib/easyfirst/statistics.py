@@ -16,7 +16,8 @@ FEWEST_PATIENTS = 5  # of each class
 FEWEST_IN_A_FOLD = 2  # on average: a lone patient of a class shows no variance
 FEW = 25  # patients of a class on one split, if they are also a small share of all
 FEW_IN_A_FOLD = 4
-FOUR_SEEDS = 1.04  # widens their interval on one split, where it would miss up to 6.4%
+HILLIS_FROM = 5  # seeds. With fewer, his degrees of freedom give over 6% of false alarms
+STANDARD_UP_TO = 5  # seeds. With more, Obuchowski and Rockette's form gives over 6% too
 
 Term = tuple[float, float]  # a variance, and its degrees of freedom
 Measured = tuple[np.ndarray, np.ndarray]  # two figures, and each image's part in their difference
@@ -36,6 +37,7 @@ class Comparison:
     note: str = ""
     confidence: float = 0.95
     baseline: float = np.nan  # the AUC of the arm that is subtracted
+    margin: float = field(default=np.nan, compare=False)  # if a verdict reads it against one
     evidence: "Evidence | None" = field(default=None, compare=False, repr=False)
 
     @property
@@ -67,12 +69,14 @@ def compare(
     *,
     confidence: float = 0.95,
     folds: ArrayLike | None = None,
+    of_models: bool = False,
 ) -> Comparison:
     """The mean AUC of `scores` minus that of `against`, with rows paired by seed.
 
     Each arm is (seeds, images), the score of the higher of two labels; or (seeds, images, classes)
     with class indices as labels, for the macro AUC. An image with no group is a patient of its own.
     With each image's fold, the scores are out of fold, and are never pooled across folds.
+    With `of_models`, one seed is enough: its interval covers the patients alone.
 
     docs/verdict.md gives the formulas.
     """
@@ -81,7 +85,7 @@ def compare(
     def lead(seed: int, _: int, rows: np.ndarray) -> Measured:
         return _lead(targets[rows], first[seed][rows], second[seed][rows])
 
-    return interval(evidence_from(lead, len(first), targets, groups, folds), confidence)
+    return interval(evidence_from(lead, len(first), targets, groups, folds), confidence, of_models)
 
 
 def evidence_from(
@@ -103,11 +107,26 @@ def evidence_from(
     figures, parts = np.empty((2, seeds, count)), np.zeros((seeds, patient.max() + 1))
     for k in range(count):
         rows = np.flatnonzero(fold == (0 if external_folds else k))
+        scale = _bessel(targets[rows], patient[rows]) if _is_classical(seeds, count) else 1
         for seed in range(seeds):
             figures[:, seed, k], influences = measure(seed, k, rows)
-            parts[seed] += np.bincount(patient[rows], influences, parts.shape[1]) / count
+            parts[seed] += np.bincount(patient[rows], scale * influences, parts.shape[1]) / count
     sizes, values = _class_sizes(targets, patient, fold), figures[0] - figures[1]
     return Evidence(values, parts, *sizes, figures[1].mean(), bool(external_folds))
+
+
+def _is_classical(seeds: int, folds: int) -> bool:
+    """Whether DeLong's estimate of the patients' variance, or Obuchowski's, serves as it is."""
+    return seeds == 1 or folds == 1
+
+
+def _bessel(targets: np.ndarray, patient: np.ndarray) -> np.ndarray:
+    """The root of n/(n - 1) for each image, with n the equal patients that its class is worth."""
+    scale = np.ones(len(targets))
+    for own in (targets == k for k in np.unique(targets)):
+        worth = own.sum() ** 2 / (np.bincount(patient[own]) ** 2).sum()
+        scale[own] = (worth / max(worth - 1, 0.5)) ** 0.5
+    return scale
 
 
 def compare_external(
@@ -117,6 +136,7 @@ def compare_external(
     groups: ArrayLike | None = None,
     *,
     confidence: float = 0.95,
+    of_models: bool = False,
 ) -> Comparison:
     """As `compare`, for images that every fold's model scored: (seeds, folds, images, classes)."""
     seeds, folds, *rest = scores.shape
@@ -127,7 +147,8 @@ def compare_external(
     def lead(seed: int, fold: int, _: np.ndarray) -> Measured:
         return _lead(targets, first[seed * folds + fold], second[seed * folds + fold])
 
-    return interval(evidence_from(lead, seeds, targets, groups, external_folds=folds), confidence)
+    evidence = evidence_from(lead, seeds, targets, groups, external_folds=folds)
+    return interval(evidence, confidence, of_models)
 
 
 def influence(positive: np.ndarray, scores: np.ndarray) -> tuple[float, np.ndarray]:
@@ -168,12 +189,12 @@ def _test_sets(evidence: Evidence) -> int:
     return 1 if evidence.is_external else evidence.values.shape[1]
 
 
-def _obstacle(evidence: Evidence) -> str:
+def _obstacle(evidence: Evidence, of_models: bool) -> str:
     """Why there can be no interval, if there cannot."""
     needed = max(FEWEST_PATIENTS, FEWEST_IN_A_FOLD * _test_sets(evidence))
     if np.isnan(evidence.values).any():
         return "the test images are all of one class, so the AUC is undefined"
-    if len(evidence.values) < 2:
+    if len(evidence.values) < 2 and not of_models:
         return "one seed cannot give an interval"
     if evidence.fewest < needed:
         return (
@@ -194,36 +215,70 @@ def effective_patients(evidence: Evidence) -> float:
     return worth if is_few else patients
 
 
+def correction(evidence: Evidence) -> float:
+    """For the degrees of freedom that the means take, unless the influences already have it."""
+    counted = effective_patients(evidence)
+    return (
+        1 if _is_classical(*evidence.values.shape) else counted / (counted - _test_sets(evidence))
+    )
+
+
+def recurring_by_patient(evidence: Evidence) -> np.ndarray:
+    """The mean product of two seeds' influences, in which each seed's own noise cancels."""
+    parts, seeds = evidence.parts, len(evidence.parts)
+    if seeds == 1:
+        return parts[0] ** 2
+    products = parts.sum(axis=0) ** 2 - (parts**2).sum(axis=0)
+    return correction(evidence) * products / (seeds * (seeds - 1))
+
+
+def passing(evidence: Evidence) -> float:
+    """On one split, the part of the variance between seeds that is their noise on the patients."""
+    recurring = max(0, recurring_by_patient(evidence).sum())
+    noise = (evidence.parts**2).sum() / len(evidence.parts) - recurring
+    return float(np.clip(noise, 0, evidence.values.var(ddof=1)))
+
+
+def counted_again(seeds: int) -> float:
+    """The share of it that counts twice. Many seeds shrink all but the training set's own luck,
+    which one split cannot show. The share rises so slowly that no seed widens an interval."""
+    return float(np.clip(seeds / STANDARD_UP_TO - 1, 0, 1))
+
+
 def _has_few_folds(evidence: Evidence) -> bool:
     """Whether an external interval leans on so few folds' means that pooling is too bold."""
     seeds, folds = evidence.values.shape
-    return evidence.is_external and folds > 1 and (folds < 5 or seeds > folds)
+    return evidence.is_external and min(seeds, folds) > 1 and (folds < 5 or seeds > folds)
 
 
 def variance_terms(evidence: Evidence) -> tuple[Term, Term]:
     """The variance from training, and that from the patients."""
     values, parts = evidence.values, evidence.parts
     (seeds, folds), sets, counted = values.shape, _test_sets(evidence), effective_patients(evidence)
-    unbiased = counted / (counted - sets)
+    unbiased, recurring = correction(evidence), max(0, recurring_by_patient(evidence).sum())
+    if seeds == 1:  # the models are taken as given
+        return (0, 1), (recurring, counted - sets)
     if sets > 1:
-        # Only what recurs from seed to seed is the patients'. They are trained on too, hence the 2.
-        squares = (parts**2).sum()
-        recurring = max(0, (parts.sum(axis=0) ** 2).sum() - squares) / (seeds * (seeds - 1))
         # A few folds can show less spread than the sampling of their test images must cause.
-        between_folds = max(values.var(axis=1, ddof=1).mean() / folds, unbiased * squares / seeds)
+        sampling = unbiased * (parts**2).sum() / seeds
+        between_folds = max(values.var(axis=1, ddof=1).mean() / folds, sampling)
         training = (between_folds / seeds, seeds * (folds - 1))
-        return training, ((2 - 1 / seeds) * unbiased * recurring, counted - sets)
+        # Only what recurs from seed to seed is the patients'. They are trained on too, hence the 2.
+        return training, ((2 - 1 / seeds) * recurring, counted - sets)
     training = (values.var(axis=0, ddof=1).mean() / (folds * seeds), folds * (seeds - 1))
-    if folds > 1:  # each fold's training set has luck of its own, which no number of seeds removes
-        of_folds = (values.mean(axis=0).var(ddof=1) / folds, folds - 1)
-        if _has_few_folds(evidence):
-            training = max(training, of_folds, key=lambda term: student_reach([term], 0.95, False))
-        else:
-            training = max(training, of_folds)
+    if folds == 1:  # Obuchowski and Rockette's form, with seeds for readers
+        again = counted_again(seeds) * passing(evidence) / seeds
+        return training, (recurring + again, counted - sets)
+    # Each fold's training set has luck of its own, which no number of seeds removes.
+    of_folds = (values.mean(axis=0).var(ddof=1) / folds, folds - 1)
+    if _has_few_folds(evidence):
+        training = max(training, of_folds, key=lambda term: student_reach([term], 0.95, False))
+    else:
+        training = max(training, of_folds)
     return training, (unbiased * (parts.mean(axis=0) ** 2).sum(), counted - sets)
 
 
-def interval(evidence: Evidence, confidence: float = 0.95) -> Comparison:
+def interval(evidence: Evidence, confidence: float = 0.95, of_models: bool = False) -> Comparison:
     if not 0 < confidence < 1:
         raise ValueError("`confidence` lies between 0 and 1.")
     (seeds, folds), mean = evidence.values.shape, float(evidence.values.mean())
@@ -231,7 +286,7 @@ def interval(evidence: Evidence, confidence: float = 0.95) -> Comparison:
     found = Comparison(
         mean, np.nan, np.nan, seeds, patients, confidence=confidence, baseline=baseline
     )
-    if note := _obstacle(evidence):
+    if note := _obstacle(evidence, of_models):
         return replace(found, note=note)
     training, sampling = variance_terms(evidence)
     if _has_few_folds(evidence):
@@ -251,15 +306,19 @@ def interval(evidence: Evidence, confidence: float = 0.95) -> Comparison:
 
 
 def half_width(terms: list[Term], confidence: float, seeds: int, folds: int) -> float:
-    half = student_reach(terms, confidence, pooled=folds > 1 or seeds > 3)
-    return half * FOUR_SEEDS if (folds, seeds) == (1, 4) else half
+    (training, of_seeds), (patients, of_patients) = terms
+    if folds > 1 or seeds < HILLIS_FROM:
+        return student_reach(terms, confidence, pooled=folds > 1)
+    # Hillis takes the patients' variance as known, which it is not where they are few.
+    freedom = of_seeds * (1 + patients / training) ** 2 if training > 1e-30 else np.inf
+    return student_reach([(training + patients, min(freedom, of_patients))], confidence, True)
 
 
 def student_reach(terms: list[Term], confidence: float, pooled: bool) -> float:
     """Student's half-width for a sum of (variance, degrees of freedom).
 
-    Satterthwaite's rule pools the degrees of freedom. It is too bold on two or three seeds, so
-    there each variance keeps its own t.
+    Satterthwaite's rule pools the degrees of freedom. Unless they are `pooled`, each variance
+    keeps its own t, which is safer.
     """
     variances, freedoms = np.transpose(terms)
     if (total := variances.sum()) < 1e-30:

@@ -13,35 +13,40 @@ from easyfirst.evaluation.results import Results
 FALSE_ALARMS = np.linspace(0, 1, 201)
 
 
-def _models(scores: Scores) -> Iterator[tuple[int, np.ndarray, np.ndarray, np.ndarray]]:
-    """For each seed and fold: the seed, the labels, the probabilities and the classes named."""
+def _models(
+    scores: Scores, said: dict[int, np.ndarray]
+) -> Iterator[tuple[int, np.ndarray, np.ndarray]]:
+    """For each seed and fold: the seed, the labels, and what that model `said`."""
     targets, folds = scores.images.target.to_numpy(), scores.images.fold.to_numpy()
     for rows in (folds == fold for fold in np.unique(folds)):
-        for seed, probabilities in scores.by_seed.items():
-            yield seed, targets[rows], probabilities[rows], scores.named[seed][rows]
+        yield from ((seed, targets[rows], own[rows]) for seed, own in said.items())
 
 
-def _confusions(results: Results, arm: str) -> Iterator[tuple[int, np.ndarray]]:
+def _confusions(scores: Scores) -> Iterator[tuple[int, np.ndarray]]:
     """For each model, its seed and its counts at its own threshold."""
-    for seed, labels, probabilities, named in _models(scores_so_far(results, arm, "test")):
-        yield seed, metrics.confusion(labels, named, probabilities.shape[1])
+    for seed, labels, named in _models(scores, scores.named):
+        yield seed, metrics.confusion(labels, named, len(scores.classes))
 
 
 def confusion_matrix(results: Results, arm: str) -> pd.DataFrame:
     """The counts, summed over folds and averaged over seeds."""
-    seeds, counts = zip(*_confusions(results, arm), strict=True)
+    seeds, counts = zip(*_confusions(scores_so_far(results, arm, "test")), strict=True)
     classes, mean = results.cohort(arm).classes, np.sum(counts, axis=0) / len(set(seeds))
     return pd.DataFrame(mean, pd.Index(classes, name="label"), pd.Index(classes, name="predicted"))
 
 
-def by_class(results: Results, arm: str) -> pd.DataFrame:
+def rates_of(scores: Scores) -> pd.DataFrame:
     """Each seed's rates for each class against the rest, averaged over folds like every metric."""
-    classes = pd.Index(results.cohort(arm).classes, name="class")
+    classes = pd.Index(scores.classes, name="class")
     models = pd.concat(
         pd.DataFrame({"seed": seed, "images": counts.sum(axis=1), **metrics.rates(counts)}, classes)
-        for seed, counts in _confusions(results, arm)
+        for seed, counts in _confusions(scores)
     ).groupby(["seed", "class"], sort=False)
     return models.mean().assign(images=models.images.sum()).droplevel("seed")
+
+
+def by_class(results: Results, arm: str) -> pd.DataFrame:
+    return rates_of(scores_so_far(results, arm, "test"))
 
 
 def by_stratum(results: Results, arm: str, metric: str) -> pd.DataFrame:
@@ -52,18 +57,18 @@ def by_stratum(results: Results, arm: str, metric: str) -> pd.DataFrame:
     return values[[name for name in values if not name.isdecimal()]]
 
 
-def roc_curves(results: Results, arm: str) -> pd.DataFrame:
-    """Sensitivity at each rate of false alarms, for each class and seed, averaged over folds."""
-    from sklearn.metrics import roc_curve
+def sensitivities(positive: np.ndarray, scores: np.ndarray) -> np.ndarray:
+    """One ROC curve, at each of `FALSE_ALARMS`. scikit-learn takes a second to import."""
+    tie = np.unique(-scores, return_inverse=True)[1]
+    alarms, hits = (np.r_[0, np.bincount(tie, each).cumsum()] for each in (~positive, positive))
+    return np.interp(FALSE_ALARMS, alarms / alarms[-1], hits / hits[-1])
 
-    curves, scores = [], scores_so_far(results, arm, "test")
-    for seed, labels, probabilities, _ in _models(scores):
-        for k in metrics.scored_classes(labels, len(scores.classes)):
-            found = np.interp(FALSE_ALARMS, *roc_curve(labels == k, probabilities[:, k])[:2])
-            curve = {"false alarms": FALSE_ALARMS, "sensitivity": found, "class": scores.classes[k]}
-            curves.append(pd.DataFrame(curve).assign(seed=seed))
-    return (
-        pd.concat(curves)
-        .groupby(["class", "seed", "false alarms"], sort=False, as_index=False)
-        .mean()
-    )
+
+def mean_roc(scores: Scores) -> pd.Series:
+    """Sensitivity at each rate of false alarms, averaged over classes, seeds and folds."""
+    curves = [
+        sensitivities(labels == k, probabilities[:, k])
+        for _, labels, probabilities in _models(scores, scores.by_seed)
+        for k in metrics.scored_classes(labels, len(scores.classes))
+    ]
+    return pd.DataFrame(curves, columns=FALSE_ALARMS).mean()

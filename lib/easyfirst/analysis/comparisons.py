@@ -3,8 +3,9 @@
 A notebook's verdict and `easyfirst compare` both come from here. It needs no study or store.
 """
 
-from collections.abc import Iterable, Mapping, Sequence
-from functools import partial
+from collections.abc import Callable, Iterable, Mapping, Sequence
+from dataclasses import replace
+from functools import cache, partial
 from itertools import pairwise, product
 from pathlib import Path
 from typing import Any, NamedTuple
@@ -37,13 +38,17 @@ class Planned(NamedTuple):
     # Each arm's optimiser steps. Only a question has them, unless it says `controls: false`.
     steps: int | None = None
     against_steps: int | None = None
+    of_models: bool = False  # an arm with one seed is taken as it is, and not as a method
 
     @classmethod
     def of(cls, cells: Mapping[Any, str]) -> "Planned":
         """From a row of the file, which need not have the steps."""
         arm, against, metric, confidence, role = (cells[name] for name in cls._fields[:5])
-        steps = (int(cells[name]) if cells.get(name) else None for name in cls._fields[5:])
-        return cls(from_text(arm), from_text(against), metric, float(confidence), role, *steps)
+        ours, theirs = (int(cells[name]) if cells.get(name) else None for name in cls._fields[5:7])
+        arms, of_models = (from_text(arm), from_text(against)), cells.get("of_models", "")
+        return cls(
+            *arms, metric, float(confidence), role, ours, theirs, of_models.lower() == "true"
+        )
 
 
 class Row(NamedTuple):
@@ -54,17 +59,27 @@ class Row(NamedTuple):
 
 
 def _compare(
-    images: pd.DataFrame, first: np.ndarray, second: np.ndarray, confidence: float
+    images: pd.DataFrame, first: np.ndarray, second: np.ndarray, **options: Any
 ) -> Comparison:
     if first.ndim == 4:
-        return compare_external(images.target, first, second, images.group, confidence=confidence)
-    return compare(
-        images.target, first, second, images.group, confidence=confidence, folds=images.fold
-    )
+        return compare_external(images.target, first, second, images.group, **options)
+    return compare(images.target, first, second, images.group, folds=images.fold, **options)
 
 
-def compare_scores(ours: Scores, theirs: Scores, confidence: float = 0.95) -> Comparison:
+def _for_each_seed(one: Scores, other: Scores) -> Scores:
+    """A lone model meets every seed of the other arm."""
+    if len(one.by_seed) != 1:
+        return one
+    return one._replace(by_seed=dict.fromkeys(other.by_seed, *one.by_seed.values()))
+
+
+def compare_scores(
+    ours: Scores, theirs: Scores, confidence: float = 0.95, of_models: bool = False
+) -> Comparison:
     """Two arms, on the seeds that both have in every fold."""
+    if of_models:
+        ours = _for_each_seed(ours, theirs)
+        theirs = _for_each_seed(theirs, ours)
     if not (seeds := sorted(set(ours.by_seed) & set(theirs.by_seed))):
         lacking = sorted({*ours.lacking, *theirs.lacking})
         note = f"fold {listing(lacking)} has not been run" if lacking else "the arms share no seed"
@@ -76,7 +91,7 @@ def compare_scores(ours: Scores, theirs: Scores, confidence: float = 0.95) -> Co
     images = ours.images
     if not images.group.equals(theirs.images.group):  # what either arm calls one patient is one
         images = images.assign(group=linked(images.group, theirs.images.group))
-    return _compare(images, first, second, confidence)
+    return _compare(images, first, second, confidence=confidence, of_models=of_models)
 
 
 def comparison_of(results: Results, arm: str, against: str, confidence: float = 0.95) -> Comparison:
@@ -87,24 +102,25 @@ def comparison_of(results: Results, arm: str, against: str, confidence: float = 
     return compare_scores(ours, theirs, confidence)
 
 
-def _over_chance(scores: Scores) -> list[float]:
+def _over_chance(scores: Scores, confidence: float = 0.95) -> list[float]:
     """Lower limits of the AUC minus a half. NaN means that there are too few patients to tell."""
 
     def lead(runs: Sequence[np.ndarray]) -> float:
         blank = np.zeros((len(runs), *runs[0].shape))
-        return _compare(scores.images, np.stack(runs), blank, 0.95).low
+        return _compare(
+            scores.images, np.stack(runs), blank, confidence=confidence, of_models=True
+        ).low
 
     runs = list(scores.by_seed.values())
     if not runs or (together := lead(runs)) > 0:
         return [together if runs else np.nan]
-    # Few seeds or folds give a wide interval, so it is enough that each model is clear by the
-    # patients' alone. Copies of one model have no variance between them.
+    # Few seeds or folds give a wide interval, so it is enough that each model is clear on its own.
     models = (model for run in runs for model in run.reshape(-1, *run.shape[-2:]))
-    return [lead([model] * 5) for model in models]
+    return [lead([model]) for model in models]
 
 
-def is_above_chance(scores: Scores) -> bool:
-    return all(low > 0 for low in _over_chance(scores))
+def is_above_chance(scores: Scores, confidence: float = 0.95) -> bool:
+    return all(low > 0 for low in _over_chance(scores, confidence))
 
 
 def is_at_chance(scores: Scores) -> bool:
@@ -139,11 +155,10 @@ def combine(baseline: str, controls: list[str], is_longer: bool = False) -> str:
     return INCONCLUSIVE
 
 
-def judge_pair(plan: Planned, ours: Scores, theirs: Scores, margin: float) -> tuple[Row, bool]:
-    """Its row, and whether neither arm is clearly above chance."""
-    found = compare_scores(ours, theirs, plan.confidence)
-    blind = is_at_chance(theirs) and is_at_chance(ours)
-    return Row(plan.arm, plan.against, found, INCONCLUSIVE if blind else read(found, margin)), blind
+def row_of(plan: Planned, ours: Scores, theirs: Scores, margin: float, blind: bool) -> Row:
+    """It is `blind` if neither arm is clearly above chance."""
+    found = replace(compare_scores(ours, theirs, plan.confidence, plan.of_models), margin=margin)
+    return Row(plan.arm, plan.against, found, INCONCLUSIVE if blind else read(found, margin))
 
 
 def _spans(plans: Sequence[Planned]) -> list[slice]:
@@ -158,15 +173,19 @@ def by_question(plans: Sequence[Planned]) -> list[slice]:
 
 
 def judge_plans(
-    table: pd.DataFrame, plans: Sequence[Planned], margin: float, folds: int
+    scores: Callable[[str, str], Scores], plans: Sequence[Planned], margin: float
 ) -> tuple[list[Row], list[bool]]:
-    """A row for each plan, and whether both of its arms are at chance."""
+    """A row for each plan, and whether both of its arms are at chance.
+
+    `scores` takes an arm and a split.
+    """
+    at_chance = cache(lambda arm, split: is_at_chance(scores(arm, split)))
     rows, blind = [], []
     for plan in plans:
-        pair = (scores_of(table, arm, SPLIT_OF[plan.metric], folds) for arm in plan[:2])
-        row, at_chance = judge_pair(plan, next(pair), next(pair), margin)
-        rows.append(row)
-        blind.append(at_chance)
+        split = SPLIT_OF[plan.metric]
+        blind.append(at_chance(plan.against, split) and at_chance(plan.arm, split))
+        pair = scores(plan.arm, split), scores(plan.against, split)
+        rows.append(row_of(plan, *pair, margin, blind[-1]))
     # The row against the baseline carries the whole answer, so that it is safe to quote alone.
     for at in by_question(plans):
         if not blind[at.start]:
@@ -186,7 +205,8 @@ def decided(
         for arm, rival in product(arms, rivals):
             results.shared_test(arm, rival)
         table = gather(results, dict.fromkeys([*arms, *rivals]), [])
-        return judge_plans(with_picks(table, {own[0].arm: members}), own, margin, results.folds)
+        table = with_picks(table, {own[0].arm: members})
+        return judge_plans(cache(partial(scores_of, table, folds=results.folds)), own, margin)
 
     found = []
     for own in (plans[span] for span in _spans(plans)):
@@ -197,7 +217,8 @@ def decided(
 
 def plans_csv(plans: Iterable[Planned]) -> str:
     # As text, a confidence keeps every digit.
-    return csv_text(Planned._fields, ([*plan[:3], str(plan[3]), *plan[4:]] for plan in plans))
+    cells = ([*plan[:3], str(plan[3]), *plan[4:7], plan.of_models or None] for plan in plans)
+    return csv_text(Planned._fields, cells)
 
 
 def load_plans(folder: Path) -> list[Planned]:

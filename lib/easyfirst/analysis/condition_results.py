@@ -15,7 +15,6 @@ from easyfirst.analysis.comparisons import (
 )
 from easyfirst.analysis.confidence import confidence_of
 from easyfirst.conditions import under
-from easyfirst.errors import counted, in_a_sentence
 from easyfirst.files import frame_csv
 from easyfirst.settings import Condition
 from easyfirst.study import Study
@@ -26,21 +25,8 @@ STUDY = "study"  # as `against`, it stands for the study's own vanilla
 SAME_COST = 1.35  # two conditions cost about the same if their readings are within this factor
 
 
-def in_words_of(condition: Condition) -> str:
-    parts = []
-    if condition.share is not None:
-        parts.append(f"{100 * condition.share:g}% of the images")
-    if condition.readers is not None:
-        parts.append(f"{counted(condition.readers, 'reader')} an image")
-    if condition.wrong_labels is not None:
-        parts.append(f"{100 * condition.wrong_labels:g}% planted wrong labels")
-    if condition.epochs is not None:
-        parts.append(counted(condition.epochs, "epoch"))
-    return in_a_sentence(parts or ["the data as it is"])
-
-
 def arm_name(arm: str, condition: Condition) -> str:
-    return f"{arm} [{in_words_of(condition)}]"
+    return f"{arm} [{condition.in_words}]"
 
 
 def readings(study: Study, condition: Condition) -> float:
@@ -90,7 +76,7 @@ def compare(
             if set(pair) <= set(study.results.arms):
                 pairs.append(pair)
                 facts = {"readings": cost, "arm": arm, "against": rival}
-                cells.append(condition.given | facts | {"condition": in_words_of(condition)})
+                cells.append(condition.given | facts | {"condition": condition.in_words})
     levels = [confidence_of(study, *pair, among=len(pairs)) for pair in pairs]
     if trade := _trade(costs):  # a planned question, whatever else is compared
         pairs.append((arm_name("vanilla", trade[0]), arm_name("vanilla", trade[1])))

@@ -41,18 +41,37 @@ def signed(value: float, digits: int = 1) -> str:
     return text[1:] if float(text) == 0 else text
 
 
-def _digits(limit: float) -> int:
-    """A second decimal, where the first would hide which side of zero a limit is on."""
-    return 2 if 0.00005 < abs(limit) < 0.0005 else 1
+def _digits(limit: float, margin: float = np.nan) -> int:
+    """More decimals, where one would hide which side of zero or of the margin a limit is on."""
+    gap = np.nanmin([abs(limit), abs(abs(limit) - margin)])
+    return next((digits for digits in (1, 2, 3) if gap >= 0.005 / 10**digits), 1)
 
 
-def _limits(*ends: float) -> str:
-    return " to ".join(signed(end, _digits(end)) for end in ends)
+def _digits_of_limits(found: Comparison) -> list[int]:
+    """A limit at the margin decides nothing if the other is well past it."""
+    decides = max(-found.low, found.high) < found.margin + 0.0005
+    return [_digits(end, found.margin if decides else np.nan) for end in (found.low, found.high)]
+
+
+def digits_of_difference(found: Comparison) -> int:
+    """A second decimal, where one would show two AUCs as unequal and their difference as none."""
+    ours, theirs = (
+        round(100 * each, 1) for each in (found.baseline + found.difference, found.baseline)
+    )
+    return 2 if ours == ours and (ours == theirs) != (round(100 * found.difference, 1) == 0) else 1
 
 
 def with_limits(difference: float, low: float, high: float, confidence: float) -> str:
-    text = f"{signed(difference)} ({_limits(low, high)})"
+    text = f"{signed(difference)} ({' to '.join(signed(end, _digits(end)) for end in (low, high))})"
     return text if math.isclose(confidence, 0.95) else f"{text} at {percent(confidence)}"
+
+
+def _ends(found: Comparison) -> str:
+    is_cut = found.low < found.high and math.isclose(found.high, 1 - found.baseline)
+    return (
+        " to ".join(map(signed, (found.low, found.high), _digits_of_limits(found)))
+        + ", the ceiling" * is_cut
+    )
 
 
 def percent(confidence: float) -> str:
@@ -63,26 +82,30 @@ def is_too_wide(found: Comparison) -> bool:
     return found.reach > TOO_WIDE
 
 
-def in_points(found: Comparison) -> Estimate:
-    """As a table gives it. An interval that is not at 95% says so."""
-    value = round(100 * found.difference, 1)
+def in_points(found: Comparison, usual: float = 0.95) -> Estimate:
+    """As a table gives it. An interval that is not at the `usual` confidence says so."""
+    value = round(100 * found.difference, digits := digits_of_difference(found))
     if math.isnan(value):
         return Estimate(found.note, note=found.note)
     if found.note:
-        return Estimate(f"{signed(found.difference)} ({found.note})", value, note=found.note)
-    text = with_limits(*found.limits, found.confidence)
+        return Estimate(
+            f"{signed(found.difference, digits)} ({found.note})", value, note=found.note
+        )
+    text, confidence = f"{signed(found.difference, digits)} ({_ends(found)})", None
+    if not math.isclose(found.confidence, usual):
+        text, confidence = (
+            f"{text} at {percent(found.confidence)}",
+            round(100 * found.confidence, 2),
+        )
     text += ", too wide to tell: add seeds or patients" if is_too_wide(found) else ""
-    low, high = (round(100 * end, _digits(end)) for end in (found.low, found.high))
-    confidence = None if math.isclose(found.confidence, 0.95) else round(100 * found.confidence, 2)
+    low, high = map(round, (100 * found.low, 100 * found.high), _digits_of_limits(found))
     return Estimate(text, value, low=low, high=high, confidence=confidence)
 
 
 def in_words(found: Comparison) -> str:
     """As a sentence gives it."""
-    text = f"{signed(found.difference)} points"
-    if found.note:
-        return text
-    return f"{text} ({percent(found.confidence)} interval {_limits(found.low, found.high)})"
+    text = f"{signed(found.difference, digits_of_difference(found))} points"
+    return text if found.note else f"{text} ({percent(found.confidence)} interval {_ends(found)})"
 
 
 def in_percent(value: float, low: float, high: float, joint: str = "") -> Estimate:

@@ -4,15 +4,17 @@ Only definite votes count, since a model never says "unsure". No reader is score
 majority that includes them.
 """
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Sequence
+from functools import partial
+from itertools import product
 
 import numpy as np
 import pandas as pd
 from scipy.special import stdtrit
 
-from easyfirst.analysis.classes import FALSE_ALARMS
+from easyfirst.analysis.classes import FALSE_ALARMS, sensitivities
 from easyfirst.evaluation.metrics import kappa
-from easyfirst.evaluation.predictions import scores_so_far
+from easyfirst.evaluation.predictions import Scores, scores_so_far
 from easyfirst.files import frame_csv
 from easyfirst.study import Study
 
@@ -20,13 +22,14 @@ FILE = "readers.csv"
 COLUMNS = ["arm", "split", "model_kappa", "readers_kappa", "difference", "low", "high"]
 MOST_READERS = 30  # the busiest, with any as busy: the work grows with their number squared
 FEWEST_GROUPS, NO_VOTE = 5, -1
+SPLITS = ("test", "external")
 
 
-def definite_votes(study: Study, rows: pd.DataFrame) -> pd.DataFrame:
-    """Each reader's class for each of these rows, as its number."""
-    assert study.cohort.votes is not None
-    places = {name: at for at, name in enumerate(study.cohort.classes)}
-    votes = study.cohort.votes.loc[rows.index].map(lambda answer: places.get(answer, NO_VOTE))
+def definite_votes(votes: pd.DataFrame | None, scores: Scores) -> pd.DataFrame:
+    """Each reader's class for each of the scored images, as its number."""
+    assert votes is not None
+    places = pd.Index(scores.classes).get_indexer  # which gives NO_VOTE for any other answer
+    votes = votes.loc[scores.images.index].apply(places)
     cast = (votes != NO_VOTE).sum()
     busiest = cast[cast > 0].nlargest(MOST_READERS, keep="all").index
     return votes[[name for name in votes if name in busiest]]
@@ -90,27 +93,29 @@ def fair_kappas(
     ]
 
 
-def _tested(study: Study, arm: str) -> Iterator[tuple[str, pd.DataFrame, list[np.ndarray]]]:
-    """For each split, its rows with their folds, and what each model said of them."""
-    for split in ("test", "external"):
-        scores = scores_so_far(study.results, arm, split)
-        if not scores.by_seed:
-            continue
-        # Two classes are cut anew for each reader. Of more, the model's own answer has it all.
-        said = np.stack(list(scores.by_seed.values()))
-        if (classes := len(scores.classes)) > 2:
-            said = np.eye(classes)[np.stack(list(scores.named.values()))]
-        yield split, scores.images, list(said.reshape(-1, len(scores.images), classes))
+def _answers(scores: Scores) -> list[np.ndarray]:
+    """Two classes are cut anew for each reader. Of more, a model's own answer has it all."""
+    said, classes = np.stack(list(scores.by_seed.values())), len(scores.classes)
+    if classes > 2:
+        said = np.eye(classes)[np.stack(list(scores.named.values()))]
+    return list(said.reshape(-1, len(scores.images), classes))
+
+
+def kappas_of(
+    scores: Callable[[str, str], Scores], votes: pd.DataFrame | None, arms: Sequence[str]
+) -> pd.DataFrame:
+    """readers.csv. `scores` takes an arm and a split."""
+    found = []
+    for arm, split in product(arms, SPLITS):
+        if (own := scores(arm, split)).by_seed:
+            groups, folds = own.images.group.to_numpy(), own.images.fold.to_numpy()
+            cast = definite_votes(votes, own).to_numpy(int)
+            found.append([arm, split, *fair_kappas(_answers(own), cast, groups, folds)])
+    return pd.DataFrame(found, columns=COLUMNS)
 
 
 def against_readers(study: Study, arms: Sequence[str]) -> pd.DataFrame:
-    found = []
-    for arm in arms:
-        for split, rows, models in _tested(study, arm):
-            votes = definite_votes(study, rows).to_numpy(int)
-            figures = fair_kappas(models, votes, rows.group.to_numpy(), rows.fold.to_numpy())
-            found.append([arm, split, *figures])
-    return pd.DataFrame(found, columns=COLUMNS)
+    return kappas_of(partial(scores_so_far, study.results), study.cohort.votes, arms)
 
 
 def save(study: Study, table: pd.DataFrame) -> None:
@@ -119,11 +124,12 @@ def save(study: Study, table: pd.DataFrame) -> None:
 
 def on_the_roc(study: Study, arm: str) -> tuple[pd.DataFrame, pd.DataFrame]:
     """Each reader's point, and the model's mean curve, against the other readers' majority."""
-    from sklearn.metrics import roc_curve
-
     points, curves = [], []
-    for split, rows, models in _tested(study, arm):
-        votes, folds = definite_votes(study, rows), rows.fold.to_numpy()
+    for split in SPLITS:
+        if not (scores := scores_so_far(study.results, arm, split)).by_seed:
+            continue
+        votes, models = definite_votes(study.cohort.votes, scores), _answers(scores)
+        folds = scores.images.fold.to_numpy()
         for reader in votes:
             others = votes.drop(columns=reader)
             lead = ((others == 1).sum(axis=1) - (others == 0).sum(axis=1)).to_numpy()
@@ -136,8 +142,7 @@ def on_the_roc(study: Study, arm: str) -> tuple[pd.DataFrame, pd.DataFrame]:
             )
             for own in (judged & (folds == fold) for fold in np.unique(folds)):
                 for model in models if len(set(truth[own])) == 2 else []:
-                    curve = roc_curve(truth[own], model[own, 1])[:2]
-                    curves.append([split, *np.interp(FALSE_ALARMS, *curve)])
+                    curves.append([split, *sensitivities(truth[own], model[own, 1])])
     columns = ["split", "reader", "false alarms", "sensitivity"]
     means = pd.DataFrame(curves, columns=["split", *FALSE_ALARMS]).groupby("split").mean()
     return pd.DataFrame(points, columns=columns), means.T

@@ -88,14 +88,14 @@ def at_least_wilsons(found: Comparison, metric: str, images: pd.DataFrame) -> Co
 
 
 def _interval_of(
-    scores: Scores, seeds: list[int], measure: Measure, confidence: float = 0.95
+    scores: Scores, seeds: list[int], measure: Measure, confidence: float = 0.95, alone: bool = True
 ) -> Comparison:
     if not seeds:
         return Comparison(np.nan, np.nan, np.nan, 0, 0, note="no seed has every fold")
     images, first = scores.images, scores.by_seed[seeds[0]]
     gather = partial(evidence_from, measure, len(seeds), images.target.to_numpy(), images.group)
     evidence = gather(external_folds=len(first)) if first.ndim == 3 else gather(images.fold)
-    found = interval(evidence, confidence)
+    found = interval(evidence, confidence, of_models=alone)
     if scores.lacking:
         return replace(found, low=np.nan, high=np.nan, note="some fold has not been run")
     return found
@@ -104,9 +104,12 @@ def _interval_of(
 def estimate(scores: Scores, metric: str) -> Comparison:
     """An arm's own figure, as `difference`."""
     seeds, targets = list(scores.by_seed), scores.images.target.to_numpy()
+    if seeds and metric != "auc" and not scores.named:
+        return Comparison(np.nan, np.nan, np.nan, 0, 0, note="the models name no class")
 
     def measure(seed: int, fold: int, rows: np.ndarray) -> Measured:
-        probabilities, said = scores.by_seed[seeds[seed]], scores.named[seeds[seed]]
+        probabilities = scores.by_seed[seeds[seed]]
+        said = scores.named.get(seeds[seed], probabilities)
         own = fold if probabilities.ndim == 3 else rows  # each fold scores every external image
         value, influences = figure_of(metric, targets[rows], probabilities[own], said[own])
         return np.array([value, 0]), influences
@@ -132,12 +135,15 @@ def vote_brier(
         other, of_other = rest[0] if rest else (0, 0)
         return np.array([value, other]), influences - of_other
 
-    return _interval_of(arms[0], seeds, measure, confidence)
+    return _interval_of(arms[0], seeds, measure, confidence, alone=not against)
+
+
+def figures(arm: str, split: str, scores: Scores) -> list[list[object]]:
+    return [[arm, split, metric, *estimate(scores, metric).limits] for metric in METRICS]
 
 
 def _figures(results: Results, arm: str, split: str) -> list[list[object]]:
-    scores = scores_so_far(results, arm, split)
-    return [[arm, split, metric, *estimate(scores, metric).limits] for metric in METRICS]
+    return figures(arm, split, scores_so_far(results, arm, split))
 
 
 def table(study: Study, arms: Sequence[str]) -> pd.DataFrame:

@@ -12,7 +12,16 @@ import numpy as np
 from scipy.special import ndtr
 
 from easyfirst.analysis.comparisons import HELPS, HURTS, INCONCLUSIVE, NO_MATTER, combine, read
-from easyfirst.statistics import Comparison, Term, effective_patients, half_width
+from easyfirst.statistics import (
+    Comparison,
+    Term,
+    correction,
+    counted_again,
+    effective_patients,
+    half_width,
+    passing,
+    recurring_by_patient,
+)
 
 MOST_SEEDS, MOST_TIMES_THE_GROUPS, PLENTY_OF_SEEDS = 1000, 1000, 20
 LIKELY, FOUR_IN_FIVE = 0.8, 0.84  # a chance, and the normal distribution's quantile for it
@@ -32,7 +41,6 @@ class Forecast:
     recurring: float  # S: the patients' part, which is the same under every seed
     sampling: float  # the part of one seed's variance that more groups would shrink
     training: float  # Q: the part that only more seeds would shrink
-    passing: float  # on one split, what each seed adds to the patients' influences
     doubt: float  # the standard error of `recurring`
 
     @classmethod
@@ -42,18 +50,17 @@ class Forecast:
             return None
         values, parts = evidence.values, evidence.parts
         (seeds, folds), effective = values.shape, effective_patients(evidence)
-        unbiased, squares = effective / (effective - folds), (parts**2).sum(axis=0)
-        by_group = unbiased * (parts.sum(axis=0) ** 2 - squares) / (seeds * (seeds - 1))
-        recurring, passing = max(0, by_group.sum()), 0
-        if folds > 1:
-            sampling = unbiased * squares.sum() / seeds
+        unbiased, by_group = correction(evidence), recurring_by_patient(evidence)
+        recurring = max(0, by_group.sum())
+        if seeds == 1:
+            sampling = between = 0.0
+        elif folds > 1:
+            sampling = unbiased * (parts**2).sum() / seeds
             between = values.var(axis=1, ddof=1).mean() / folds
         else:
-            passing = seeds * (unbiased * (parts.mean(axis=0) ** 2).sum() - recurring)
-            between = values.var(ddof=1)
-            sampling = min(between, passing)
+            sampling, between = passing(evidence), values.var(ddof=1)
         doubt = (len(by_group) * by_group.var(ddof=1)) ** 0.5
-        variances = (recurring, sampling, max(0, between - sampling), passing, doubt)
+        variances = (recurring, sampling, max(0, between - sampling), doubt)
         return cls(seeds, folds, found.groups, effective, found.confidence, *variances)
 
     def cautious(self) -> "Forecast":
@@ -68,10 +75,13 @@ class Forecast:
             (self.sampling / times + self.training) / seeds,
             times * self.effective - self.folds,
         )
+        if self.seeds == 1:  # it speaks of the trained models, which more seeds would not change
+            return [(0, 1), (self.recurring / times, freedom)]
         if self.folds > 1:
             patients = (2 - 1 / seeds) * self.recurring / times
             return [(runs, seeds * (self.folds - 1)), (patients, freedom)]
-        return [(runs, seeds - 1), ((self.recurring + self.passing / seeds) / times, freedom)]
+        patients = self.recurring + counted_again(seeds) * self.sampling / seeds
+        return [(runs, seeds - 1), (patients / times, freedom)]
 
     def half_width(self, seeds: int, groups: float) -> float:
         return half_width(self._terms(seeds, groups), self.confidence, seeds, self.folds)
@@ -176,6 +186,7 @@ class Outlook:
 def grid(forecast: Forecast) -> list[tuple[int, int, float, float]]:
     """Seeds, groups, and the half-width as expected and cautiously. The study's own is there."""
     seeds = np.unique([2, 3, 4, 5, 10, 20, 50, forecast.seeds, 2 * forecast.seeds]).tolist()
+    seeds = seeds if forecast.seeds > 1 else [1]
     rows, careful = [], forecast.cautious()
     for times, count in product((1, 2, 4, 8), seeds):
         size = count, times * forecast.groups

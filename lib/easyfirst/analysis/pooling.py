@@ -17,15 +17,14 @@ from easyfirst.analysis.comparisons import (
     SPLIT_OF,
     Planned,
     combine,
-    judge_plans,
     outlasts,
     read,
 )
 from easyfirst.analysis.confidence import bonferroni
+from easyfirst.analysis.finished import Finished
 from easyfirst.analysis.overlap import Images, images_of, why_shared
-from easyfirst.analysis.recompute import open_folder, plans_in
 from easyfirst.errors import UserError, in_a_sentence, notice
-from easyfirst.files import csv_text, read_json
+from easyfirst.files import csv_text
 from easyfirst.statistics import Comparison, Term, student_reach, variance_terms
 
 COLUMNS = ["arm", "against", "metric", "difference", "low", "high", "verdict", "studies"]
@@ -52,9 +51,13 @@ class Pooled(NamedTuple):
 
 
 def _opened(folder: Path) -> Opened:
-    table, settings = open_folder(folder)
-    plans = [each for each in plans_in(folder, table) if each.role in ("baseline", "control")]
-    rows, blind = judge_plans(table, plans, settings.margin, settings.folds)
+    study = Finished.read(folder)
+    table, settings, plans = study.table, study.settings, study.with_role("baseline", "control")
+    rows, blind = study.judge(plans)
+    if any(plan.of_models for plan in plans):
+        notice(
+            f"{folder} has an arm of one seed, so the mean speaks of that model, not its method."
+        )
     for why in dict.fromkeys(row.comparison.note for row in rows if row.comparison.note):
         notice(f"{folder} is left out of a comparison in which it has no interval: {why}.")
     found = {
@@ -62,13 +65,7 @@ def _opened(folder: Path) -> Opened:
     }
     first = table[table.arm == (plans[0].against if plans else table.arm.iloc[0])]
     classes = table.filter(regex="^p_").groupby(table.arm).count().gt(0).sum(axis=1).to_dict()
-    said = (read_json(folder / "answers.json") or {}).get("answers", [])
-    titles = {
-        a: t
-        for each in said
-        for row in each["rows"]
-        for a, t in zip(row["arms"], row["titles"], strict=True)
-    }
+    titles = {arm: study.title(arm) for plan in plans for arm in plan[:2]}
     name = settings.name + (
         " (simulated)"
         if settings.data.simulated or settings.data.recipe == "simulated-elbow"

@@ -2,7 +2,7 @@
 
 from collections.abc import Collection, Iterable
 
-from easyfirst.errors import suggest
+from easyfirst.errors import UserError, suggest
 from easyfirst.evaluation.results import Results
 from easyfirst.settings import Question
 from easyfirst.standard_arms import BASELINES, USUAL_CONTROLS, usual_questions
@@ -48,6 +48,14 @@ def completed(results: Results, question: Question) -> Question:
 def rivals_of(question: Question) -> list[str]:
     """A completed question's baseline, and then its controls."""
     return question.names[len(question.members) :]
+
+
+def refuse_itself(members: Iterable[str], rivals: Collection[str]) -> None:
+    for arm in (arm for arm in members if arm in rivals):
+        raise UserError(
+            f"A question would compare '{arm}' with itself. Name its rival in `against`. For a"
+            " study that only wants a classifier and its performance, write `questions: []`."
+        )
 
 
 def asked(study: Study) -> list[Question]:

@@ -3,7 +3,7 @@
 import sys
 from collections import Counter
 from collections.abc import Mapping, Sequence
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from functools import partial
 from html import escape
 from statistics import fmean
@@ -20,13 +20,14 @@ from easyfirst.analysis.comparisons import (
 )
 from easyfirst.analysis.confidence import confidence_of
 from easyfirst.analysis.estimates import in_points
-from easyfirst.analysis.questions import asked, completed, other_pairs, rivals_of
+from easyfirst.analysis.questions import asked, completed, other_pairs, refuse_itself, rivals_of
 from easyfirst.errors import capital, counted, in_a_sentence, listing, suggest
 from easyfirst.evaluation.results import Results, arm_list
 from easyfirst.report import wording
 from easyfirst.report.caveats import as_caveat, caveats
 from easyfirst.settings import Question
 from easyfirst.statistics import Comparison
+from easyfirst.store.arms import Run
 from easyfirst.study import Study
 
 WAIVED = "The question has `controls: false`, so any gain counts that of the longer training."
@@ -44,6 +45,22 @@ class Answer:
     picks: dict[int, str] = field(default_factory=dict)  # each fold's, for the best of several
     plans: list[Planned] = field(default_factory=list)  # one for each row
     absent: list[str] = field(default_factory=list)  # the arms that it needs and that did not run
+
+    @classmethod
+    def of(
+        cls,
+        question: str,
+        plans: Sequence[Planned],
+        rows: list[Row],
+        blind: bool,
+        margin: float,
+        title: wording.Titles,
+        is_an_order: bool,
+    ) -> "Answer":
+        parts = {"question": question}
+        parts |= wording.parts(rows, margin, blind, title, is_an_order, plans)
+        sentence = " ".join(filter(None, parts.values()))
+        return cls(rows[0].verdict, sentence, rows, parts=parts, plans=list(plans))
 
     @property
     def difference(self) -> float:
@@ -89,7 +106,8 @@ def contrast(
     """
     results = study.results if stage is None else study.results.judging(stage)
     level = confidence_of(study, arm, against, stage) if confidence is None else confidence
-    return comparisons.comparison_of(results, arm, against, level)
+    found = comparisons.comparison_of(results, arm, against, level)
+    return replace(found, margin=study.settings.margin)
 
 
 def _steps(results: Results, arm_in_fold: Mapping[int, str]) -> int:
@@ -117,6 +135,10 @@ def _question(study: Study, arm: str, rivals: list[str], picked: picks.Picks) ->
         )
         for at, rival in enumerate(rivals)
     ]
+
+
+def is_an_order(run: Run) -> bool:
+    return "order" in run.extras or len(set(run.seen)) != 1
 
 
 def has_external(study: Study, *arms: str) -> bool:
@@ -147,39 +169,34 @@ def judge(
     listed = controls is not False and arm_list(controls or [])
     given = Question.model_construct(best_of=members, against=baseline, controls=listed)
     rivals = rivals_of(completed(results, given))
-    question = f"Does {title(name)} help"
-    question += " on simulated data" if study.cohort.data.simulated else ""
+    refuse_itself(members, rivals)
+    question = partial(wording.question, title(name), study.cohort.data.simulated)
     if absent := [each for each in (*members, *rivals) if each not in results.arms]:
         why = f"{listing(absent)} did not run.{suggest(absent[0], results.arms)}"
-        parts = {"question": f"{question}?", "word": "Inconclusive:", "figures": why}
+        parts = {"question": question(), "word": "Inconclusive:", "figures": why}
         sentence = " ".join(parts.values())
         return Answer(INCONCLUSIVE, sentence, [], notes=caveats(study), parts=parts, absent=absent)
     picked = {} if isinstance(arm, str) else {name: picks.pick(results, members)}
-    run = results.first(members[0])
-    is_an_order = not picked and ("order" in run.extras or len(set(run.seen)) != 1)
+    orders = not picked and is_an_order(results.first(members[0]))
     internal, waived = _question(study, name, rivals, picked), []
     if controls is False:
         if comparisons.outlasts(internal):
             waived = [f"{wording.more_steps(internal, title, capital(title(name)))} {WAIVED}"]
         internal = [plan._replace(steps=None, against_steps=None) for plan in internal]
 
-    def answer(metric: str, where: str) -> Answer:
+    def answer(metric: str, sites: str = "") -> Answer:
         plans = [plan._replace(metric=metric) for plan in internal]
         rows, (blind, *_) = decided(results, plans, study.settings.margin, picked)
-        parts = {"question": f"{question}{where}?"}
-        parts |= wording.parts(rows, study.settings.margin, blind, title, is_an_order, plans)
-        sentence = " ".join(filter(None, parts.values()))
-        return Answer(rows[0].verdict, sentence, rows, parts=parts, plans=plans)
+        return Answer.of(question(sites), plans, rows, blind, study.settings.margin, title, orders)
 
-    found = answer("auc", "")
+    found = answer("auc")
     found.picks = dict(picked.get(name, {}))
     found.notes = caveats(study, rivals[0], list(dict.fromkeys(found.picks.values())) or members)
     found.notes[:0] = waived
     if picked:
         found.notes.insert(0, _how_it_was_picked(study, found.picks))
     if has_external(study, *members, *rivals):
-        where = f" externally, at {listing(study.cohort.data.external)}"
-        found.external = answer("external_auc", where)
+        found.external = answer("external_auc", in_a_sentence(study.cohort.data.external))
     return found
 
 

@@ -26,12 +26,12 @@ class FromFrame(NamedTuple):
     inputs: Inputs
 
 
-def _checked(table: Any) -> pd.DataFrame:
+def checked_frame(table: Any, name: str = "table", times: int = 1) -> pd.DataFrame:
     """With a named index as columns, and rows that count from 0."""
     if not isinstance(table, pd.DataFrame):
-        raise UserError(f"`table` takes a pandas DataFrame, and got a {type(table).__name__}.")
-    if not 0 < len(table) <= MAX_ROWS:
-        raise UserError(f"The frame has {len(table):,} rows, and needs 1 to {MAX_ROWS:,}.")
+        raise UserError(f"`{name}` takes a pandas DataFrame, and got a {type(table).__name__}.")
+    if not 0 < len(table) <= times * MAX_ROWS:
+        raise UserError(f"The frame has {len(table):,} rows, and needs 1 to {times * MAX_ROWS:,}.")
     if table.columns.nlevels > 1:
         raise UserError("The frame's columns have several levels. Give each one name.")
     named = [name for name in table.index.names if name is not None and name not in table]
@@ -70,7 +70,7 @@ def _as_study_file(keys: Mapping[str, Any]) -> dict[str, Any]:
             tree["data"][key] = str(value) if takes_one and isinstance(value, int) else value
         elif key not in Settings.model_fields:
             hint = suggest(key, [*Data.model_fields, *Settings.model_fields, "size"])
-            raise UserError(f"Study.from_frame has no key '{key}'.{hint}")
+            raise UserError(f"A study has no key '{key}'.{hint}")
         elif key != "data":
             tree[key] = value
     return tree
@@ -88,7 +88,7 @@ def _made_names(sheet: Sheet, inputs: Inputs, data: dict[str, Any]) -> Any:
 
 
 def read_frame(table: Any, images: Any, features: Any, keys: dict[str, Any]) -> FromFrame:
-    table, size = _checked(table), keys.pop("size", None)
+    table, size = checked_frame(table), keys.pop("size", None)
     tree = _as_study_file(keys)
     if isinstance(images, str) and images in table and not Path(images).exists():
         images = table[images]  # a column of paths
@@ -120,6 +120,13 @@ def read_frame(table: Any, images: Any, features: Any, keys: dict[str, Any]) -> 
     side = inputs.images.side if isinstance(inputs.images, ImageItems) else None
     tree["model"] = _with_size(tree.get("model", {}), size, side)
     return FromFrame(settings_from(tree, Path.cwd(), "Study.from_frame"), inputs)
+
+
+def labels_from_frame(table: Any, keys: dict[str, Any]) -> tuple[Settings, Sheet]:
+    """For a study that has no images."""
+    sheet, tree = _as_sheet(checked_frame(table, "labels")), _as_study_file(keys)
+    tree["data"] = {"image": "image", **tree["data"], "table": IN_MEMORY}
+    return settings_from(tree, Path.cwd(), "easyfirst.judge"), sheet
 
 
 def _with_size(model: Any, size: int | None, side: int | None) -> Any:

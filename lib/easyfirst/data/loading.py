@@ -87,16 +87,14 @@ def load_cohorts(
         *(f"`proxies.teacher`: {each}" for each in (teacher.decisions if teacher else [])),
     ]
     rows.steps += decisions.unused_split(rows, settings.folds)
-    internal = _put_external_last(labels, data, problems)
+    internal = put_external_last(labels, data, problems)
     table, size = labels.table, settings.model.size
     pixels = load_pixels(table, rows, source, size) if source else None
-    is_made_up = each(table.image, lambda name: ANYTHING in name or bool(re.match(SERVED, name)))
-    table["image"] = table.image.mask(is_made_up.astype(bool), table.file.str.removeprefix("/"))
+    name_images(table)
     try:
         features = embeddings.load(table.image.tolist()) if embeddings else None
     except UserError as error:
         raise UserError(*problems, *error.problems) from None
-    table["group"] = table.group.where(table.group != "", table.image)
     table["patient"] = table.group if as_stored else patients(table, data)
     if count := table.group.nunique() - table.patient.nunique():
         rows.steps.append(
@@ -174,6 +172,13 @@ def load_cohorts(
     return [cohort(number, split) for number, split in enumerate(splits, 1)]
 
 
+def name_images(table: pd.DataFrame) -> None:
+    """A name that a template or a server made up gives way to the file's."""
+    is_made_up = each(table.image, lambda name: ANYTHING in name or bool(re.match(SERVED, name)))
+    table["image"] = table.image.mask(is_made_up.astype(bool), table.file.str.removeprefix("/"))
+    table["group"] = table.group.where(table.group != "", table.image)
+
+
 def _twins(table: pd.DataFrame, pixels: Pixels | None, features: Features | None) -> list[str]:
     """Equal for two images that have the same pixels or the same features."""
     hashes = [read.hashes for read in (pixels, features) if read] or [table.file.tolist()]
@@ -193,6 +198,8 @@ def _open_sources(data: Data, given: Inputs) -> tuple[Any, Any]:
             "This study was made from a frame, and its data is in no file. Open it in Python, with"
             " `Study.from_frame`. `easyfirst compare`, `plan` and `pool` read its folder."
         )
+    if not (data.images or data.features):
+        raise UserError("data: give `images` or `features` to train on, or a `recipe`.")
     paths = [("images", data.images), ("features", data.features)]
     paths += [("join", join.table) for join in data.join]
     paths[:0] = [("table", path) for path in table_files(data)]
@@ -212,7 +219,7 @@ def _open_sources(data: Data, given: Inputs) -> tuple[Any, Any]:
     return source, embeddings
 
 
-def _put_external_last(labels: Labels, data: Data, problems: list[str]) -> int:
+def put_external_last(labels: Labels, data: Data, problems: list[str]) -> int:
     """So that the others have the row numbers, and so the keys, that they would have alone."""
     table = labels.table
     if not data.external:

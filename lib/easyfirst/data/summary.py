@@ -7,7 +7,7 @@ from easyfirst.data.doubts import doubts
 from easyfirst.data.tables.formats import WORKBOOKS
 from easyfirst.data.tables.sheet import table_files
 from easyfirst.errors import counted, in_a_sentence, listing, no_effect
-from easyfirst.settings import Settings
+from easyfirst.settings import Data, Settings
 
 NEARLY_ONE_CLASS = 0.9
 FEW_IMAGES = 5
@@ -93,16 +93,19 @@ def _in_the_terminal(cohort: Cohort) -> list[str]:
     return [f"Warning: {each}{named.get(each, '')}" for each in warnings(cohort)]
 
 
+def ungrouped(data: Data) -> str:
+    why = "Every group has one image" if data.group else "The study says `group: null`"
+    return (
+        f"{why}, so each image is taken as its own patient. If images share a patient or a slide,"
+        " the results flatter and the intervals are too narrow: name that column in `data.group`,"
+        " or take it from the images' names with `data.extract`."
+    )
+
+
 def cautions(cohort: Cohort) -> list[str]:
     """What leaves the result right, and bears on how to read it. None names a file or a reader."""
     found = list(dict.fromkeys(cohort.notes))
-    if not cohort.has_groups:
-        why = "Every group has one image" if cohort.data.group else "The study says `group: null`"
-        found.append(
-            f"{why}, so each image is taken as its own patient. If images share a patient or a"
-            " slide, the results flatter and the intervals are too narrow: name that column in"
-            " `data.group`, or take it from the images' names with `data.extract`."
-        )
+    found += [] if cohort.has_groups else [ungrouped(cohort.data)]
     found += [_copies(cohort)] if cohort.conflicts else []
     sizes = cohort.table.label.value_counts()
     if rare := [repr(name) for name in sizes.index[sizes < FEW_IMAGES]]:
@@ -126,11 +129,7 @@ def cautions(cohort: Cohort) -> list[str]:
 def headline(cohort: Cohort) -> str:
     table = cohort.table
     kind = "simulated images" if cohort.data.simulated else "images"
-    groups = (
-        f" in {cohort.patients.nunique():,} groups (patients or slides)"
-        if cohort.has_groups
-        else ""
-    )
+    groups = f" in {cohort.patients.nunique():,} groups" if cohort.has_groups else ""
     positive = f" The positive class is '{cohort.classes[1]}'." if len(cohort.classes) == 2 else ""
     names = f": {in_a_sentence(cohort.classes)}" if len(cohort.classes) <= 6 else ""
     return f"{len(table):,} {kind}{groups}, of {len(cohort.classes)} classes{names}.{positive}"
@@ -148,7 +147,7 @@ def who_read(cohort: Cohort) -> str:
     cast = cohort.inside.votes
     each = " to ".join(map(str, dict.fromkeys([cast.min(), cast.max()])))
     who = "simulated readers" if cohort.data.simulated else "readers"
-    source = "a reference label" if cohort.data.label else "their majority"
+    source = "the table's own label" if cohort.data.label else "their majority"
     where = "internal image" if len(cohort.external) else "image"
     return f"Each {where} was read by {each} {who}, and its class was taken from {source}."
 

@@ -1,6 +1,8 @@
 """Every judged model's predictions as one table, from which all comparisons are made."""
 
 import gzip
+import io
+import re
 from collections.abc import Callable, Iterable, Sequence
 from functools import partial
 from pathlib import Path
@@ -8,10 +10,12 @@ from typing import NamedTuple
 
 import numpy as np
 import pandas as pd
+import pyarrow
+import pyarrow.csv
 
 from easyfirst.evaluation.metrics import decide
 from easyfirst.evaluation.results import Results
-from easyfirst.files import as_text, from_text
+from easyfirst.files import as_text, csv_text, from_text
 
 FILE = "predictions.csv.gz"
 COLUMNS = ["arm", "task", "seed", "fold", "row", "group", "site", "split", "label"]
@@ -52,56 +56,80 @@ def gather(results: Results, arms: Iterable[str], classes: Sequence[str]) -> pd.
 
 
 def _respelt(table: pd.DataFrame, spell: Callable[[str], str]) -> pd.DataFrame:
-    columns = (table[name] for name in TEXTS if name in table)
-    return table.assign(
-        **{
-            str(each.name): each.map({t: spell(t) for t in each.dropna().unique()})
-            for each in columns
-        }
-    )
+    for name in table.columns.intersection(TEXTS):
+        texts = table[name].dropna().unique()
+        if changed := {text: spell(text) for text in texts if spell(text) != text}:
+            table = table.assign(**{name: table[name].replace(changed)})
+    return table
 
 
 def as_file(table: pd.DataFrame) -> bytes:
-    # Nine digits tell any two float32 numbers apart, so every rank and tie survives.
-    text = _respelt(table, as_text).to_csv(index=False, float_format="%.9g", lineterminator="\n")
-    return gzip.compress(text.encode(), compresslevel=6, mtime=0)
+    """Every number has the digits that tell it from any other, so every rank and tie survives."""
+    table = _respelt(table, as_text)
+    texts = (text for name in TEXTS if name in table for text in table[name].dropna().unique())
+    quoting = "needed" if any(re.search(r'[",\r\n]', text) for text in texts) else "none"
+    options = pyarrow.csv.WriteOptions(include_header=False, quoting_style=quoting)
+    content = io.BytesIO()
+    content.write(csv_text(table.columns, []).encode())
+    pyarrow.csv.write_csv(pyarrow.Table.from_pandas(table, preserve_index=False), content, options)
+    level = 6 if len(table) < 10**6 else 1  # which is four times as fast
+    return gzip.compress(content.getbuffer(), compresslevel=level, mtime=0)
 
 
 def load(folder: Path) -> pd.DataFrame:
-    texts = {"dtype": dict.fromkeys(TEXTS, str), "keep_default_na": False, "na_values": [""]}
-    table = pd.read_csv(folder / FILE, **texts)
-    return _respelt(table, from_text)
+    options = pyarrow.csv.ConvertOptions(
+        column_types=dict.fromkeys(TEXTS, pyarrow.string()),
+        null_values=[""],
+        strings_can_be_null=True,
+    )
+    layout = pyarrow.csv.ParseOptions(newlines_in_values=True)
+    table = pyarrow.csv.read_csv(folder / FILE, parse_options=layout, convert_options=options)
+    return _respelt(table.to_pandas(), from_text)
 
 
 class Scores(NamedTuple):
     """One arm's predictions for the test images, or for the external ones."""
 
-    images: pd.DataFrame  # `target`, `group` and `fold`, by row
+    images: pd.DataFrame  # `target`, `group`, `fold` and `site`, by row
     classes: list[str]
     by_seed: dict[int, np.ndarray]  # (images, classes); (folds, images, classes) if external
     lacking: list[int]  # the folds that no seed has
     named: dict[int, np.ndarray]  # the class that each model names, laid out likewise
 
+    def at(self, site: str) -> "Scores":
+        own = (self.images.site == site).to_numpy()
+        return self._replace(
+            images=self.images[own],
+            by_seed={seed: each[..., own, :] for seed, each in self.by_seed.items()},
+            named={seed: each[..., own] for seed, each in self.named.items()},
+        )
+
+
+def _places(names: pd.Series, classes: list[str]) -> np.ndarray:
+    codes, texts = pd.factorize(names)
+    return pd.Index(classes).get_indexer(texts)[codes]
+
 
 def scores_of(table: pd.DataFrame, arm: str, split: str, folds: int) -> Scores:
-    """Only the seeds that have every fold count."""
+    """Only the seeds that have every fold count. Fold 0 is one model for all external images."""
     own = table[(table.arm == arm) & (table.split == split)].sort_values(["seed", "fold", "row"])
     columns = [name for name in own if name.startswith("p_") and own[name].notna().any()]
     classes = [name.removeprefix("p_") for name in columns]
-    complete = [rows for _, rows in own.groupby("seed") if rows.fold.nunique() == folds]
+    wanted = {0} if (own.fold == 0).any() else set(range(1, folds + 1))
+    complete = [rows for _, rows in own.groupby("seed") if rows.fold.nunique() == len(wanted)]
     images = (complete[0] if complete else own).drop_duplicates("row").set_index("row")
-    places = {name: at for at, name in enumerate(classes)}
-    images = images.assign(target=images.label.map(places))[["target", "group", "fold"]]
-    shape = (*([folds] if split == "external" else []), len(images), len(classes))
+    images = images.assign(target=_places(images.label, classes))
+    shape = (*([len(wanted)] if split == "external" else []), len(images), len(classes))
     by_seed = {
         int(rows.seed.iloc[0]): rows[columns].to_numpy(float).reshape(shape) for rows in complete
     }
     named = {
-        seed: rows[NAMED].map(places).to_numpy().reshape(shape[:-1])
+        seed: _places(rows[NAMED], classes).reshape(shape[:-1])
         for seed, rows in zip(by_seed, complete, strict=True)
-        if NAMED in rows
+        if NAMED in rows and rows[NAMED].notna().all()
     }
-    return Scores(images, classes, by_seed, sorted(set(range(1, folds + 1)) - set(own.fold)), named)
+    lacking = sorted(wanted - set(own.fold.unique()))
+    return Scores(images[["target", "group", "fold", "site"]], classes, by_seed, lacking, named)
 
 
 def scores_so_far(results: Results, arm: str, split: str) -> Scores:

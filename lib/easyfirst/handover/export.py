@@ -70,7 +70,8 @@ def _above_chance(study: Study, arm: str) -> tuple[bool | None, bool]:
     test = predictions.scores_of(table, arm, "test", results.folds)
     by_seed = {seed: choice.validation for seed, choice in results.chosen(arm).items()}
     validation = test._replace(images=rows.assign(fold=1), by_seed=by_seed)
-    on_validation = bool(len(rows)) and is_above_chance(validation)
+    # The epochs were chosen on these images, which flatters them.
+    on_validation = bool(len(rows)) and is_above_chance(validation, 0.99)
     if is_above_chance(test):
         return True, on_validation
     return False if is_at_chance(test) else None, on_validation

@@ -86,8 +86,8 @@ def _reference(study: Study, baseline: str) -> str:
     if found is None or found[0] <= found[1]:
         return ""
     return (
-        f"The reference beats {study.results.title(baseline)}: {study.cohort.data.reference} alone,"
-        f" with no image, has an AUC of {100 * found[0]:.1f} against {100 * found[1]:.1f}."
+        f"One measurement beats {study.results.title(baseline)}: {study.cohort.data.reference}"
+        f" alone, with no image, has an AUC of {100 * found[0]:.1f} against {100 * found[1]:.1f}."
     )
 
 

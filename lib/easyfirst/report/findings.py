@@ -13,12 +13,13 @@ from easyfirst.analysis.comparisons import (
     NO_MATTER,
     Row,
 )
-from easyfirst.analysis.condition_results import STUDY, Found, in_words_of, readings
+from easyfirst.analysis.condition_results import STUDY, Found, readings
 from easyfirst.analysis.confidence import bonferroni
 from easyfirst.analysis.estimates import in_percent, in_words
 from easyfirst.analysis.reference import reference_beside
 from easyfirst.errors import capital, counted, in_a_sentence
 from easyfirst.report import wording
+from easyfirst.settings import Condition
 from easyfirst.study import Study
 
 
@@ -114,7 +115,7 @@ def advice(study: Study, answer: verdict.Answer, count: int) -> str:
     found, title = answer.rows[0].comparison, study.results.title
     if found.note:
         return f"There is no advice yet: {found.note}."
-    usual = "the reference label" if study.cohort.data.label else "the majority vote"
+    usual = "the table's label" if study.cohort.data.label else "the majority vote"
     usual = usual if study.cohort.has_votes else "the label"
     best = title(pd.Series(answer.picks).mode()[0])
     opening = {
@@ -130,52 +131,70 @@ def advice(study: Study, answer: verdict.Answer, count: int) -> str:
     )
 
 
-def own_figures(study: Study, arm: str) -> str:
+def figures_in_words(title: str, table: pd.DataFrame) -> str:
+    """From an arm's rows of performance.csv."""
     auc, sensitivity, specificity = (
         in_percent(row.value, row.low, row.high, "" if row.Index else "95% interval ")
-        for row in performance.table(study, [arm])[:3].itertuples()
+        for row in table[:3].itertuples()
     )
-    return (
-        f"On the test images, {study.results.title(arm)} had an AUC of {auc}, a sensitivity of"
-        f" {sensitivity} and a specificity of {specificity}, each out of 100."
-    )
+    rates = f", a sensitivity of {sensitivity} and a specificity of {specificity}, each"
+    rates = "" if sensitivity.value is None else rates
+    return f"On the test images, {title} had an AUC of {auc}{rates} out of 100."
 
 
-def beside_readers(study: Study, table: pd.DataFrame) -> list[str]:
+def own_figures(study: Study, arm: str) -> str:
+    return figures_in_words(study.results.title(arm), performance.table(study, [arm]))
+
+
+def _signed(value: float) -> str:
+    return estimates.signed(value / 100, 3)
+
+
+def kappa_gap(gap: float, low: float, high: float, joint: str = "") -> str:
+    if np.isnan(gap):
+        return "undefined"
+    interval = f"{joint}{_signed(low)} to {_signed(high)}"
+    return f"{_signed(gap)} ({'too few groups for an interval' if np.isnan(low) else interval})"
+
+
+def _beside(low: float, high: float) -> str:
+    if low > 0 or high < 0:
+        return f"agrees {'more' if low > 0 else 'less'} with a reader than do the rest of"
+    return "is neither clearly better nor clearly worse than"
+
+
+def _readers(slots: bool) -> str:
+    return "the readers in these slots" if slots else "these readers"
+
+
+def kappas_in_short(table: pd.DataFrame, title: wording.Titles, slots: bool) -> list[str]:
+    """For several arms, where a table has the figures."""
+    table = table.dropna(subset="difference")
+    readings = list(map(_beside, table.low, table.high))
+    return [
+        f"On the {split} images, {'each' if len(own) > 1 else 'the'} model from"
+        f" {in_a_sentence(list(map(title, own.arm)))} {reading} {_readers(slots)}."
+        for (split, reading), own in table.assign(r=readings).groupby(["split", "r"], sort=False)
+    ]
+
+
+def kappas_in_words(table: pd.DataFrame, title: wording.Titles, slots: bool) -> list[str]:
+    """From readers.csv."""
     said = []
-    readers_are = "the readers in these slots" if study.cohort.data.slots else "these readers"
     for arm, split, model, readers, gap, low, high in table.itertuples(index=False):
-        where = "On the test images" if split == "test" else "At the external site"
         if np.isnan(gap):
-            said.append(f"{where}, no two readers' definite votes give a kappa.")
+            said.append(f"On the {split} images, no two readers' definite votes give a kappa.")
             continue
-        if np.isnan(low):
-            interval, reading = (
-                "too few groups for an interval",
-                "is neither clearly better nor clearly worse than",
-            )
-        else:
-            interval = f"95% interval {_signed(low)} to {_signed(high)}"
-            reading = "is neither clearly better nor clearly worse than"
-            if low > 0 or high < 0:
-                reading = (
-                    f"agrees {'more' if low > 0 else 'less'} with a reader than do the rest of"
-                )
         said.append(
-            f"{where}, the model from {study.results.title(arm)} {reading} {readers_are}. Its"
-            f" kappa with them is {model:z.3f}, and theirs with each other is {readers:z.3f}: a"
-            f" difference of {_signed(gap)} ({interval})."
+            f"On the {split} images, the model from {title(arm)} {_beside(low, high)}"
+            f" {_readers(slots)}. Its kappa with them is {model:z.3f}, and theirs with each other"
+            f" is {readers:z.3f}: a difference of {kappa_gap(gap, low, high, '95% interval ')}."
         )
     return list(dict.fromkeys(said))
 
 
-def _signed(value: float) -> str:
-    """With a third decimal where two would hide which side of zero it is on."""
-    if round(value, 3) == 0:
-        return "0.00"
-    if round(value, 2) == 0:
-        return f"{value:+.3f}"
-    return f"{value:+.2f}"
+def beside_readers(study: Study, table: pd.DataFrame) -> list[str]:
+    return kappas_in_words(table, study.results.title, study.cohort.data.slots)
 
 
 def reference_in_words(study: Study, arm: str) -> str:
@@ -188,25 +207,33 @@ def reference_in_words(study: Study, arm: str) -> str:
     )
 
 
-def images_or_readers(study: Study, found: Found) -> str:
-    """Nothing, unless two conditions trade one for the other."""
-    if found.trade is None:
-        return ""
-    images, readers, row = found.trade
+def trade_in_words(
+    row: Row, images: tuple[Condition, float], readers: tuple[Condition, float]
+) -> tuple[str, str]:
+    """The question with its answer, and the figures. Each side is a condition and its readings."""
+    question = "More images, or more readers an image?"
+    if np.isnan(row.comparison.difference):
+        return f"{question} Not yet known:", f"{row.comparison.note}."
     answers = {
         HELPS: "More images.",
         HURTS: "More readers.",
         NO_MATTER: "It made no difference that matters.",
         INCONCLUSIVE: "These data cannot tell.",
     }
-    if np.isnan(row.comparison.difference):
-        return f"More images, or more readers an image? Not yet known: {row.comparison.note}."
-    return (
-        f"More images, or more readers an image? {answers[row.verdict]} Plain training with"
-        f" {in_words_of(images)} ({readings(study, images):,.0f} readings), minus the same with"
-        f" {in_words_of(readers)} ({readings(study, readers):,.0f} readings), is"
+    one, other = (f"{own.in_words} ({cost:,.0f} readings)" for own, cost in (images, readers))
+    return f"{question} {answers[row.verdict]}", (
+        f"In AUC, plain training with {one}, minus the same with {other}, is"
         f" {in_words(row.comparison)}."
     )
+
+
+def images_or_readers(study: Study, found: Found) -> str:
+    """Nothing, unless two conditions trade one for the other."""
+    if found.trade is None:
+        return ""
+    *sides, row = found.trade
+    images, readers = ((each, readings(study, each)) for each in sides)
+    return " ".join(trade_in_words(row, images, readers))
 
 
 def when_it_helped(found: Found, titles: Mapping[str, str]) -> list[str]:

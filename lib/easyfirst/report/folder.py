@@ -1,23 +1,22 @@
-"""The files that make a study's folder a finished one."""
+"""The files that make a trained study's folder a finished one."""
 
-import json
-from html import escape
 from pathlib import Path
 
 import pandas as pd
 
+from easyfirst.analysis import fairness
+from easyfirst.analysis.finished import Finished
 from easyfirst.data.images.pixels import square_hash
 from easyfirst.errors import NotTrainedError
 from easyfirst.files import frame_csv
-from easyfirst.report import conclusion, methods
-from easyfirst.report.opening import opening, paragraphs
-from easyfirst.report.provenance import provenance
+from easyfirst.report import conclusion
+from easyfirst.report.page import report_files
+from easyfirst.report.provenance import as_finished
 from easyfirst.settings.schema import IN_MEMORY
-from easyfirst.show.html import table_html
-from easyfirst.show.tables import comparisons
+from easyfirst.store import facts
 from easyfirst.study import Study
 
-OTHERS = "Comparisons that were not planned"
+MOST_BESIDE_READERS = 4  # arms
 
 
 def _split_table(study: Study) -> pd.DataFrame:
@@ -38,36 +37,34 @@ def _split_table(study: Study) -> pd.DataFrame:
     return table.assign(content=[square_hash(each.tobytes()) for each in inputs])
 
 
-def write_record(study: Study, contents: dict[str, str]) -> None:
-    """What it was run with, and on which images. `contents` are hashes of all that was read."""
-    facts = provenance(study) | {"contents": contents}
-    study.write("provenance.json", json.dumps(facts, indent=2) + "\n")
+def _compare_with_readers(study: Study, finished: Finished) -> None:
+    if study.cohort.votes is None or not study.cohort.has_votes:
+        return
+    arms = [
+        arm
+        for arm in finished.main_arms
+        if finished.scores(arm, "test").classes == study.cohort.classes
+    ]
+    if arms:
+        fairness.save(study, fairness.against_readers(study, arms[:MOST_BESIDE_READERS]))
+
+
+def write_report(study: Study, contents: dict[str, str], keeps_readers: bool = False) -> Finished:
+    """With the files behind it. `contents` are hashes of all that was read."""
+    finished = as_finished(study, contents)
+    if not (keeps_readers and (study.outputs / fairness.FILE).exists()):
+        _compare_with_readers(study, finished)
+    study.write(facts.FILE, finished.facts.as_file())
     study.write("split.csv", frame_csv(_split_table(study)))
-
-
-def write_page(study: Study, first_page: str, rest: str, more_style: str = "") -> Path:
-    """report.html, which needs no network."""
-    name = escape(study.settings.name)
-    style = Path(__file__).with_name("report.css").read_text("utf-8")
-    study.write(
-        "report.html",
-        f"""<!DOCTYPE html>
-<html lang="en"><head><meta charset="utf-8"><title>{name}: easyfirst report</title>
-<meta name="viewport" content="width=device-width, initial-scale=1">
-<style>{more_style}{style}</style></head>
-<body><main><header><h1>{name}</h1>{first_page}</header>
-{rest}</main></body></html>
-""",
-    )
-    return study.outputs / "report.html"
+    for name, content in report_files(finished, study.outputs).items():
+        study.write(name, content)
+    return finished
 
 
 def finish(study: Study) -> Path:
     """For a study that was trained by hand. Returns the report's path."""
     if not study.results.arms:
         raise NotTrainedError("There is nothing to report. Call `study.train` first.")
-    _, others = conclusion.conclude(study)
-    write_record(study, study.origin.contents)
-    rest = f"<h2>{OTHERS}</h2>{table_html(comparisons(others))}" if others else ""
-    rest += "<h2>Methods</h2>" + paragraphs(methods.save(study).split("\n\n"))
-    return write_page(study, opening(study, with_design=False), rest)
+    conclusion.conclude(study)
+    write_report(study, study.origin.contents)
+    return study.outputs / "report.html"

@@ -5,11 +5,11 @@ from pathlib import Path
 import pandas as pd
 
 from easyfirst.analysis import estimates, planning
-from easyfirst.analysis.comparisons import Row, by_question, judge_plans, outlasts
+from easyfirst.analysis.comparisons import Row, by_question, outlasts
+from easyfirst.analysis.finished import Finished
 from easyfirst.analysis.planning import Forecast
-from easyfirst.analysis.recompute import open_folder, plans_in
 from easyfirst.errors import UserError, notice
-from easyfirst.files import csv_text, read_json
+from easyfirst.files import csv_text
 from easyfirst.report import wording
 from easyfirst.report.settling import SETTLED, points
 
@@ -23,16 +23,6 @@ LIMITS = (
 )
 
 
-def _titles(folder: Path) -> wording.Titles:
-    """The verdict's own words for the arms, where the folder has them."""
-    answers = (read_json(folder / "answers.json") or {}).get("answers", [])
-    rows = (row for each in answers for row in each["rows"])
-    titles = {
-        arm: title for row in rows for arm, title in zip(row["arms"], row["titles"], strict=True)
-    }
-    return lambda arm: titles.get(arm, arm)
-
-
 def _summary(row: Row, forecast: Forecast) -> dict[str, str]:
     return {
         "comparison": f"{row.arm} minus {row.against}",
@@ -43,11 +33,11 @@ def _summary(row: Row, forecast: Forecast) -> dict[str, str]:
 
 
 def plan(folder: Path, as_csv: bool) -> str:
-    table, settings = open_folder(folder)
-    plans = [each for each in plans_in(folder, table) if each.role in ("baseline", "control")]
+    study = Finished.read(folder)
+    settings, plans = study.settings, study.with_role("baseline", "control")
     if not (plans := [each for each in plans if each.metric == "auc"]):
         raise UserError(f"{folder} has no planned question to settle. List one in `questions`.")
-    rows, blind = judge_plans(table, plans, settings.margin, settings.folds)
+    rows, blind = study.judge(plans)
     forecasts = [(row, found) for row in rows if (found := Forecast.of(row.comparison))]
     lacking = [
         f"For {row.arm} minus {row.against} there is nothing to plan from: {row.comparison.note}."
@@ -63,7 +53,7 @@ def plan(folder: Path, as_csv: bool) -> str:
             notice(sentence)
         cells = ([*row[:2], *each] for row, own in forecasts for each in planning.grid(own))
         return csv_text(COLUMNS, cells)
-    said, title = [], _titles(folder)
+    said, title = [], study.title
     for at in by_question(plans):
         first, is_longer = rows[at.start], outlasts(plans[at])
         cure = wording.cure(rows[at], settings.margin, blind[at.start], title, is_longer)

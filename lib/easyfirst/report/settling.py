@@ -26,7 +26,7 @@ def points(value: float) -> str:
 
 def _cautiously(size: Size | None, part: int) -> str:
     if size is None:
-        return "on a cautious estimate, none is enough"
+        return f"on a cautious estimate, no number of {('seeds', 'groups')[part]} is enough"
     return f"{size[part]:,} on a cautious estimate"
 
 
@@ -74,7 +74,7 @@ def what_would_settle(
         f"To narrow the interval enough for a verdict would take {', or '.join(ways.values())}."
         f" That is for an {LIKELY:.0%} chance of one, if the truth is what was seen."
     )
-    if size[1] > found.groups:
+    if size[1] > found.groups and found.seeds > 1:
         said += (
             " More seeds alone would not do: the luck of which patients were tested leaves"
             f" ±{points(forecasts[at].floor)} points."

@@ -13,17 +13,24 @@ from easyfirst.analysis.comparisons import (
     outlasts,
     read,
 )
-from easyfirst.analysis.estimates import in_words, is_too_wide
+from easyfirst.analysis.estimates import digits_of_difference, in_words, is_too_wide
 from easyfirst.errors import in_a_sentence
 from easyfirst.report.settling import what_would_settle
 from easyfirst.statistics import Comparison
 
 Titles = Callable[[str], str]  # from an arm's name to plain words
 MORE = "More seeds or test patients are needed."  # where there is no forecast
+ONE_SEED = "With one seed each, this speaks of these trained models, and not of their methods."
 MATCH_THE_STEPS = (
     "Train a control for as many steps, and list it in `controls`. If the longer training is part"
     " of the method, write `controls: false`."
 )
+
+
+def question(method: str, simulated: bool, sites: str = "", in_place_of: str = "") -> str:
+    asked = f"Does it help to use {method} in place of {in_place_of}"
+    asked = asked if in_place_of else f"Does {method} help"
+    return asked + " on simulated data" * simulated + f" externally, at {sites}" * bool(sites) + "?"
 
 
 def facts(found: Comparison, margin: float) -> tuple[str, str]:
@@ -107,9 +114,11 @@ def against_controls(
 def both_aucs(row: Row, title: Titles, subject: str = "Its AUC") -> str:
     if math.isnan((found := row.comparison).difference):
         return ""
+    ours, theirs = 100 * (found.baseline + found.difference), 100 * found.baseline
+    digits = digits_of_difference(found)
     return (
-        f"{subject} was {100 * (found.baseline + found.difference):.1f}, against"
-        f" {100 * found.baseline:.1f} for {title(row.against)}: a difference of {in_words(found)}."
+        f"{subject} was {ours:.{digits}f}, against {theirs:.{digits}f} for {title(row.against)}:"
+        f" a difference of {in_words(found)}."
     )
 
 
@@ -154,16 +163,20 @@ def parts(
     baseline, controls = rows[0], rows[1:]
     figures = [both_aucs(baseline, title), against_baseline(baseline, margin, blind, title)]
     reason, is_longer = [], baseline.verdict == INCONCLUSIVE and outlasts(plans)
+    if baseline.comparison.seeds == 1 and not baseline.comparison.note:
+        figures.append(ONE_SEED)
     if controls or is_an_order:
         reason.append("Is the order the reason?" if is_an_order else "Does it beat its controls?")
         reason.append(against_controls(baseline, controls, blind, title, is_longer))
-    if baseline.verdict == NO_MATTER and read(baseline.comparison, margin) != NO_MATTER:
-        reason.append(
-            f"The verdict rests on this, and not on the comparison with {title(baseline.against)}."
-        )
     if controls and not math.isnan(controls[0].comparison.difference):
         found = controls[0].comparison
         reason.append(f"Against {title(controls[0].against)}, the difference is {in_words(found)}.")
+    if baseline.verdict == NO_MATTER and read(baseline.comparison, margin) != NO_MATTER:
+        names = in_a_sentence([title(row.against) for row in controls])
+        what = "the order itself" if is_an_order else "what it adds to its controls"
+        lead = f"That is about {what}: it is within the {100 * margin:g}-point margin of {names}."
+        apart = f"The verdict does not rest on the comparison with {title(baseline.against)}."
+        figures, reason = [lead, *reason[2:]], [apart, *figures]
     if is_longer:
         reason.append(f"{more_steps(plans, title)} More steps alone can give a gain.")
     return {

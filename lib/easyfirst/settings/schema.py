@@ -20,7 +20,7 @@ from pydantic import (
     model_validator,
 )
 
-from easyfirst.errors import UserError, suggest
+from easyfirst.errors import UserError, counted, in_a_sentence, suggest
 
 IN_MEMORY = Path("(in memory)")  # stands for what `Study.from_frame` was given
 LEAST_SIZE = 8
@@ -196,7 +196,9 @@ class Data(Section):
             raise ValueError("`external` lists values of a column, so name that column in `site`")
         if self.recipe:
             return self
-        if not (self.images or self.features):
+        if not (
+            self.images or self.features or self.table
+        ):  # `easyfirst judge` needs only the table
             raise ValueError("give `images` and a `table`, or a `recipe`")
         if self.table is None:
             if self.image or ((self.votes or self.counts) and not self.join):
@@ -426,6 +428,19 @@ class Condition(Section):
     @property
     def given(self) -> dict[str, Any]:
         return self.model_dump(exclude={"arms"}, exclude_none=True)
+
+    @property
+    def in_words(self) -> str:
+        parts = []
+        if self.share is not None:
+            parts.append(f"{100 * self.share:g}% of the images")
+        if self.readers is not None:
+            parts.append(f"{counted(self.readers, 'reader')} an image")
+        if self.wrong_labels is not None:
+            parts.append(f"{100 * self.wrong_labels:g}% planted wrong labels")
+        if self.epochs is not None:
+            parts.append(counted(self.epochs, "epoch"))
+        return in_a_sentence(parts or ["the data as it is"])
 
 
 class Tuned(Section):

@@ -14,7 +14,9 @@ from easyfirst.analysis import classes, summaries
 from easyfirst.analysis.comparisons import Row
 from easyfirst.analysis.readers import over_folds, rater
 from easyfirst.data.cohort import Cohort
+from easyfirst.evaluation.predictions import scores_so_far
 from easyfirst.evaluation.results import arm_list
+from easyfirst.show import curves as roc_curves
 from easyfirst.show.forest import Line
 from easyfirst.show.forest import forest as draw_forest
 from easyfirst.show.theme import (
@@ -199,15 +201,7 @@ def confusions(study: Study, arms: Sequence[str]) -> Figure:
 
 
 def roc(study: Study, arms: Sequence[str]) -> Figure:
-    """With more than two classes, the mean of each class's curve against the rest."""
-    curves = pd.concat(classes.roc_curves(study.results, arm).assign(arm=arm) for arm in arms)
-    means = curves.groupby(["arm", "false alarms"], sort=False).sensitivity.mean().unstack(0)
-    figure, (axes,) = canvas(size=(6, 3.6))
-    for arm, shade in palette(arms, True).items():
-        axes.plot(means.index, means[arm], color=shade, label=arm)
-    axes.set(xlabel=FALSE_ALARMS, ylabel="Sensitivity")
-    legend_beside(axes)
-    return figure
+    return roc_curves.roc({arm: scores_so_far(study.results, arm, "test") for arm in arms})
 
 
 def readers_on_roc(points: pd.DataFrame, curves: pd.DataFrame) -> Figure:

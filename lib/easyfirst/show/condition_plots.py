@@ -7,7 +7,7 @@ import numpy as np
 import pandas as pd
 from matplotlib.figure import Figure
 
-from easyfirst.analysis.condition_results import KEYS, STUDY, in_words_of
+from easyfirst.analysis.condition_results import KEYS, STUDY
 from easyfirst.errors import capital
 from easyfirst.settings import Condition
 from easyfirst.show.theme import COLOURS, GREY, canvas, legend_beside, palette
@@ -27,7 +27,7 @@ def _panels(table: pd.DataFrame) -> Iterator[tuple[str, str, pd.DataFrame]]:
         others = [name for name in KEYS if name != key]
         for _, rows in table.dropna(subset=key).groupby(others, dropna=False, sort=False):
             held = Condition.model_validate(rows[others].iloc[0].dropna().to_dict())
-            title = f"With {in_words_of(held)}" if held.given else "With nothing else changed"
+            title = f"With {held.in_words}" if held.given else "With nothing else changed"
             found.append((key, title, rows))
     shown = set[str]()
     for key, title, rows in sorted(found, key=lambda each: -each[2][each[0]].nunique()):

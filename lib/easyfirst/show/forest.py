@@ -27,18 +27,22 @@ class Line(NamedTuple):
 
 
 @rc_context(THEME)
-def forest(groups: dict[str, list[Line]], margin: float, simulated: bool = False) -> Figure:
+def forest(
+    groups: dict[str, list[Line]], margin: float, simulated: bool = False, with_numbers: bool = True
+) -> Figure:
     """Each group has a heading, and beneath it a line for each of its intervals."""
-    headings = {title: textwrap.fill(capital(title), 56) for title in groups}
+    headings = {title: textwrap.fill(capital(title), 58) for title in groups}
     height = sum(text.count("\n") + 1.3 + len(groups[title]) for title, text in headings.items())
     longest = max(len(line.label) for lines in groups.values() for line in lines)
     figure, (axes,) = canvas(size=(4.3 + 0.07 * longest, 0.9 + 0.21 * height))
-    axes.axvspan(-100 * margin, 100 * margin, color=level_colours(4)[0], alpha=0.2, linewidth=0)
-    axes.axvline(0, color=GREY, linewidth=1)
     place, labels, texts = 0.0, {}, {}
     for title, lines in groups.items():
         place += headings[title].count("\n") + 1.3
         texts[place] = headings[title]
+        rows = [place + 0.5, place + len(lines) + 0.5]  # so that nothing is drawn behind a heading
+        look = {"color": level_colours(4)[0], "alpha": 0.25, "linewidth": 0}
+        axes.fill_betweenx(rows, -100 * margin, 100 * margin, **look)
+        axes.vlines(0, *rows, color=GREY, linewidth=1)
         for label, (middle, low, high), confidence, is_main in lines:
             place += 1
             labels[place], shade = label, COLOURS[-1] if is_main else GREY
@@ -49,16 +53,18 @@ def forest(groups: dict[str, list[Line]], margin: float, simulated: bool = False
             if low is not None and high is not None and low == low:
                 axes.hlines(place, 100 * low, 100 * high, color=shade)
                 figures = with_limits(middle, low, high, confidence)
-            beside = axes.get_yaxis_transform()
-            axes.text(1.02, place, figures, va="center", fontsize="small", transform=beside)
+            if with_numbers:
+                beside = axes.get_yaxis_transform()
+                axes.text(1.02, place, figures, va="center", fontsize="small", transform=beside)
     axes.set_yticks(list(labels), list(labels.values()))
     units = "AUC points on simulated data" if simulated else "AUC points"
     axes.set(ylim=(place + 0.7, 0.4), xlabel=f"{units}; the margin is shaded")
-    axes.grid(axis="y", visible=False)
+    axes.grid(visible=False)
+    axes.spines[["left", "top", "right"]].set_visible(False)
+    axes.tick_params(bottom=True)
     across = blended_transform_factory(figure.transFigure, axes.transData)
     for place, text in texts.items():
-        box = {"facecolor": "white", "linewidth": 0, "pad": 1.5}
-        look = {"fontweight": "bold", "fontsize": "small", "bbox": box, "in_layout": False}
+        look = {"fontweight": "bold", "fontsize": "small", "in_layout": False}
         axes.text(0.01, place + 0.3, text, va="bottom", transform=across, **look)
     return figure
 

@@ -21,8 +21,6 @@ from easyfirst.study import Study
 if TYPE_CHECKING:
     from matplotlib.figure import Figure
 
-ASIDE, LEFT_OUT = "easyfirst", "left out"  # in an output's metadata, for the report
-
 
 class Page:
     """Output that depends on training is marked `trained`, and nbval skips its numbers.
@@ -46,19 +44,13 @@ class Page:
         html = "".join(template.format(as_html(paragraph)) for paragraph in shown)
         _show_html(html, "Computed from training." if trained else "\n".join(shown), trained)
 
-    def _aside(self, text: str, kind: str, reason: str = "") -> None:
-        """A sentence that is no result, and so stays out of the report."""
-        _show_html(
-            f"<p>{as_html(text)}</p>", text, False, {ASIDE: {"kind": kind, "reason": reason}}
-        )
-
     def applies(self, *needs: Need) -> bool:
-        """Whether the study has what a part needs. If not, it says so, and the report drops it."""
+        """Whether the study has what a part needs. If not, it says so."""
         try:
             require(self._study, *needs)
         except DoesNotApplyError as error:
             why = str(error).removeprefix(NOT_APPLICABLE)
-            self._aside(f"This part is left out, because {why}", LEFT_OUT, why)
+            self.say(f"This part is left out, because {why}")
             return False
         return True
 
@@ -69,7 +61,7 @@ class Page:
                 f"Results span {folds} folds. What describes one training set (its stages, scores,"
                 f" curves and pictures) is fold {self._study.fold}'s."
             )
-        self._aside(" ".join(said), "about")
+        self.say(" ".join(said))
 
     def _titled(self, frame: pd.DataFrame) -> pd.DataFrame:
         """With plain words for each arm that names a row."""
@@ -145,16 +137,13 @@ class Page:
         _show_html(f"<p><em>{escape(caption + self._mark)}</em></p>{html}", caption, trained)
 
 
-def _show_html(html: str, text: str, trained: bool, others: dict[str, Any] | None = None) -> None:
+def _show_html(html: str, text: str, trained: bool) -> None:
     # The classes stop MathJax from reading a user's dollar signs as mathematics.
     classes = f"{'trained' if trained else 'exact'} mathjax_ignore tex2jax_ignore"
-    _show(
-        {"text/html": f'<div class="{classes}">{html}</div>', "text/plain": text} | (others or {})
-    )
+    _show({"text/html": f'<div class="{classes}">{html}</div>', "text/plain": text})
 
 
 def _show(bundle: dict[str, Any]) -> None:
     from IPython.display import display
 
-    metadata = {ASIDE: bundle[ASIDE]} if ASIDE in bundle else None
-    display({kind: bundle[kind] for kind in bundle if kind != ASIDE}, metadata=metadata, raw=True)
+    display(bundle, raw=True)

@@ -13,11 +13,13 @@ import tempfile
 from collections.abc import Sequence
 from contextlib import suppress
 from dataclasses import asdict, replace
+from importlib import import_module
 from pathlib import Path
 from typing import Any, NamedTuple, TypeVar
 
 import numpy as np
 import pandas as pd
+import yaml
 
 from easyfirst.data.cohort import Cohort
 from easyfirst.data.loading import load_cohorts
@@ -25,12 +27,13 @@ from easyfirst.data.tables.formats import WORKBOOKS, kind_of
 from easyfirst.data.tables.sheet import table_files
 from easyfirst.errors import UserError
 from easyfirst.files import as_text, digest, read_json, replacing, write
-from easyfirst.settings import Network, Settings
+from easyfirst.settings import Condition, Network, Settings
 from easyfirst.settings.studyfile import load_settings
 from easyfirst.store import keys
 from easyfirst.store.arms import Ledger, Run, in_order, keys_behind
 from easyfirst.store.arrays import Arrays, as_bytes, load_arrays, read_facts
 from easyfirst.store.cohorts import CohortRecords
+from easyfirst.store.facts import FILE, ArmFacts, DataFacts, Facts
 from easyfirst.store.origin import Origin
 from easyfirst.store.outputs import BY_HAND, NAMES, SETTINGS, WRITTEN, Written, finish_publishing
 from easyfirst.store.stages import FORMAT, Store
@@ -44,6 +47,13 @@ SPLIT_KEPT = (
     " and test. A new folder gets an even one."
 )
 READ_OTHERWISE = "its data now reads otherwise, through an edit of yours or a correction of ours"
+OLDER_RULES = {
+    "performance.csv": "Their intervals are an earlier release's, and follow an older rule. It"
+    " counted images and not groups, so it is too bold where a few groups hold many images.",
+    "readers.csv": "These figures are an earlier release's, and follow an older rule, under which"
+    " any tied probabilities favoured the model.",
+    "trade": "That confidence follows an older rule, and a new run would take 95%.",
+}
 
 
 class Past(NamedTuple):
@@ -352,3 +362,72 @@ def take_over(out: Path, settings: Settings, today: list[Cohort]) -> Earlier | N
                 Ledger(partial).enter(run)
             partial.rename(target)
     return None
+
+
+def _describe(name: str, arm: ArmFacts, words: dict[str, Any], conditions: list[Condition]) -> None:
+    """By its name, which is all that those releases recorded of a bundled arm."""
+    method, _, condition = name.removesuffix("]").partition(" [")
+    known = words | words["in a condition"] if condition else words
+    title, arm.about = known.get(method.removesuffix("_multiclass"), (method, ""))
+    arm.title = title + " on the subtypes" * (method.endswith("_multiclass") and bool(arm.about))
+    arm.is_an_order = method.startswith(("curriculum", "vog"))
+    arm.scores = ["vog"] * method.startswith("vog")
+    if condition:
+        arm.title, arm.listed = f"{arm.title}, with {condition}", False
+        arm.condition = next((each.given for each in conditions if each.in_words == condition), {})
+
+
+def _older_data(settings: Settings) -> DataFacts:
+    data = settings.data
+    has_votes = bool(data.votes or data.vote or data.counts) or data.recipe in ("mitoses", "lidc")
+    about = data.about
+    if not about and data.recipe in ("mitoses", "fracatlas"):
+        about = import_module(f"easyfirst.data.recipes.{data.recipe}").ABOUT
+    return DataFacts(
+        about=about,
+        simulated=data.simulated or data.recipe == "simulated-elbow",
+        slots=data.slots or data.recipe == "lidc",
+        has_given_labels=bool(data.label) or data.recipe == "lidc",
+        has_votes=has_votes or data.recipe == "simulated-elbow",
+        has_given_split=bool(data.split),
+        crop=data.crop,
+        window=list(data.window) if isinstance(data.window, tuple) else None,
+    )
+
+
+def read_facts_of(out: Path, settings: Settings) -> Facts:
+    """Formats 1 to 3 recorded less, and some of it in other files."""
+    try:
+        facts = Facts.model_validate(read_json(out / FILE) or {})
+    except ValueError as error:
+        raise UserError(f"{out / FILE} cannot be read: {error}") from None
+    if "data" in facts.model_fields_set:
+        return facts
+    text = Path(__file__).with_name("released_words.yaml").read_text("utf-8")
+    words = yaml.safe_load(text.replace("FUNCTION", settings.pacing.functions[0]))
+    conditions = []
+    with suppress(FileNotFoundError):
+        rows = pd.read_csv(out / "conditions.csv").filter(Condition.model_fields)
+        conditions = [
+            Condition.model_validate(row.dropna().to_dict()) for _, row in rows.iterrows()
+        ]
+    for name, arm in facts.arms.items():
+        _describe(name, arm, words, conditions)
+    saved = read_json(out / "answers.json") or {}
+    for row in (row for answer in saved.get("answers", []) for row in answer["rows"]):
+        for name, title in zip(row["arms"], row["titles"], strict=True):
+            arm = facts.arms.setdefault(name, ArmFacts())
+            arm.title, arm.about = title, arm.about if title == arm.title else ""
+    first = next(iter(facts.arms.values()), ArmFacts())
+    notes, gaps = saved.get("notes", []), saved.get("gaps", "")
+    recorded = {
+        "data": _older_data(settings),
+        "encoder": {"weights": first.pretrained_weights},
+        "is_tuned_here": (out / "tuning.csv").exists(),
+        "is_the_winner": settings.tuned and settings.tuned.winner == keys.baseline_key(settings),
+        "caveats": [note.replace("The reference beats", "One measurement beats") for note in notes],
+        "gaps": gaps if gaps.startswith("Incomplete") else "",
+        "older_rules": OLDER_RULES,
+        "spoken_for": ["09_verdict", "11_conditions"],
+    }
+    return facts.model_copy(update=recorded)

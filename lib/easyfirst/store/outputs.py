@@ -7,7 +7,7 @@ written is ever deleted. Any other that is in the way is set aside.
 import hashlib
 import json
 import shutil
-from collections.abc import Collection, Iterable
+from collections.abc import Collection, Iterable, Mapping
 from dataclasses import asdict, dataclass, field
 from datetime import date
 from itertools import count
@@ -130,6 +130,29 @@ def finish_publishing(out: Path) -> None:
             (out / name).parent.mkdir(parents=True, exist_ok=True)
             (ready / name).replace(out / name)
         shutil.rmtree(ready, ignore_errors=True)
+
+
+def add(out: Path, files: Mapping[str, bytes | str]) -> None:
+    """For a command that writes no study. Any other file of the same name is set aside."""
+    contents = {name: own.encode() if isinstance(own, str) else own for name, own in files.items()}
+    hashes = {name: hashlib.sha256(content).hexdigest() for name, content in contents.items()}
+    new = [n for n in files if not (out / n).is_file() or file_hash(out / n) != hashes[n]]
+    with uninterrupted():
+        _make_way(out, out, new)
+        if held := Written.read(out):
+            held.files |= hashes
+            held.save(out)
+        for name in new:
+            write(out / name, contents[name])
+
+
+def replace_all(out: Path, files: Mapping[str, bytes | str]) -> None:
+    """These take the place of all that was written there."""
+    with uninterrupted(), Store(out).lock("outputs"):
+        _clear(out, out)
+        if not Written.read(out):
+            Written(Origin({}, [], {})).save(out)
+        add(out, files)
 
 
 class ByHand:

@@ -5,12 +5,14 @@ from collections.abc import Iterable, Iterator
 from contextlib import contextmanager
 from pathlib import Path
 
+from easyfirst.analysis.questions import refuse_itself
 from easyfirst.conditions import refuse_impossible
 from easyfirst.data.cohort import Cohort
 from easyfirst.errors import UserError, listing, no_effect
 from easyfirst.files import BUNDLE, PACKAGE
 from easyfirst.report.caveats import RANDOM_ENCODER
 from easyfirst.settings import Settings
+from easyfirst.standard_arms import BASELINES
 from easyfirst.store.migrate import cohorts_for
 from easyfirst.training.devices import usable_gpus
 
@@ -65,6 +67,8 @@ def refuse_unknown_methods(settings: Settings) -> None:
     """Our notebooks list the methods that a condition may name. An edited copy may have others."""
     from easyfirst.sweep.notebook import declared, read_notebook
 
+    for question in (each for each in settings.questions or [] if not each.against):
+        refuse_itself(question.members, BASELINES[:1])
     paths = [Path(path) for path in settings.notebooks]
     known = [name for path in paths for name in declared(read_notebook(path)).get("methods", [])]
     if known and all(path.parent == BUNDLE / "notebooks" for path in paths):

@@ -12,8 +12,9 @@ from easyfirst.errors import UserError, listing
 from easyfirst.files import csv_text, read_json, write
 from easyfirst.handover.export import export_model
 from easyfirst.progress import Progress
-from easyfirst.report import conclusion
-from easyfirst.report.folder import write_record
+from easyfirst.report import conclusion, conditions
+from easyfirst.report.folder import write_report
+from easyfirst.report.notebooks import raised_sentences
 from easyfirst.settings.studyfile import settings_text
 from easyfirst.store.keys import is_tuned_on
 from easyfirst.store.outputs import RESULTS, SETTINGS, Written, finish_publishing, publish
@@ -24,7 +25,6 @@ from easyfirst.sweep.pool import Pool, alone, announce, failed_seeds
 from easyfirst.sweep.preflight import preflight
 from easyfirst.sweep.printout import summaries
 from easyfirst.sweep.receipt import Receipt
-from easyfirst.sweep.report import write_report
 from easyfirst.sweep.whole import WholePass
 from easyfirst.sweep.workers import worker_environments
 from easyfirst.sweep.workspace import Workspace
@@ -128,7 +128,6 @@ class Sweep:
         study = copy.copy(self.study)
         study.work_for(replace(notebooks[0].job, kind="whole", outputs=staged))
         study.write(RESULTS, study.results.as_csv())
-        write_record(study, self._origin.contents)
         self._answer(study)
         study.write(SETTINGS, settings_text(study.settings, study.out))
         tuned = study.settings.tuned
@@ -137,14 +136,9 @@ class Sweep:
             write(staged / "tuning.csv", ranking)
         for batch in (path for each in notebooks for path in each.folder.glob("batches/*.ipynb")):
             write(staged / "batches" / batch.name, batch.read_bytes())
-        in_order = sorted(notebooks, key=lambda notebook: not notebook.concludes)
-        executed = [
-            path
-            for each in in_order
-            if (path := staged / "executed" / f"{each.name}.ipynb").exists()
-        ]
-        raised = write_report(study, executed, list(self.failures))
-        return summaries(study, raised, [*whole.excuses.values(), export_model(study)])
+        finished = write_report(study, self._origin.contents, keeps_readers=True)
+        said = [" ".join(conditions.trade(finished) or []), *raised_sentences(finished)]
+        return summaries(study, said, [*whole.excuses.values(), export_model(study)])
 
     def _answer(self, study: Study) -> None:
         """The study file's questions are answered even if no notebook asks them."""

@@ -16,7 +16,7 @@ from easyfirst.errors import UserError
 from easyfirst.files import cache_folder, digest, read_json, stamp, write
 from easyfirst.settings import Data
 
-REVISION = 2  # raise it when a recipe would write other files
+REVISION = 3  # raise it when a recipe would write other files
 
 
 def _checksum(folder: Path) -> str:

@@ -19,6 +19,12 @@ from easyfirst.settings import Data
 
 URL = "https://ndownloader.figshare.com/files/65518038"
 SHA256 = "b67ec2d290a022b3dcf47f78e9a37f7edcc80592c0571f439355bf00bd9f0e23"
+ABOUT = (
+    "The images are bone radiographs from FracAtlas (Abedeen et al. 2023), with fractures classed"
+    " by body site. It has no patient ids, so its groups are runs of ids and near-duplicates."
+    " Damaged or doubly filed images were left out, as were near-duplicates with opposite labels,"
+    " and the normal images may be a sample."
+)
 ELSEWHERE = "it by way of doi:10.1038/s41597-023-02432-4"
 SITES = ["hand", "leg", "hip", "shoulder"]
 NEAR_DUPLICATE = 0.995  # correlation of 32 px thumbnails
@@ -82,9 +88,6 @@ def write(folder: Path, data: Data) -> dict[str, Any]:
         "positive": "fractured",
         "group": "group",
         "reference": "site",
-        "about": "Bone radiographs from FracAtlas (Abedeen et al. 2023), with fractures classed by"
-        f" body site. Left out: {unreadable} missing, damaged or doubly filed images,"
-        f" {conflict.sum()} near-duplicates with opposite labels, and"
-        f" {len(normal) - len(normal[: data.sample])} normal images by sampling. Groups are runs of"
-        " ids and near-duplicates, as there are no patient ids.",
+        "about": f"{ABOUT} Those three steps took out {unreadable}, {conflict.sum()} and"
+        f" {len(normal) - len(normal[: data.sample]):,} images.",
     }

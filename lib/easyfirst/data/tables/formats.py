@@ -45,10 +45,13 @@ def kind_of(path: Path) -> str:
     return Path(path.name.lower().removesuffix(".gz")).suffix
 
 
-def readings(path: Path, data: Data) -> dict[str, Rows]:
-    """The ways to read it: a workbook's sheets, or a text file under each usual separator."""
-    if path.stat().st_size > MAX_BYTES:
-        raise UserError(f"{path.name} is over the limit of {MAX_BYTES // 10**6} MB for a table.")
+def readings(path: Path, data: Data, times: int = 1) -> dict[str, Rows]:
+    """The ways to read it: a workbook's sheets, or a text file under each usual separator.
+
+    It may be so many `times` the usual limits.
+    """
+    if path.stat().st_size > (most := times * MAX_BYTES):
+        raise UserError(f"{path.name} is over the limit of {most // 10**6:,} MB for a table.")
     kind = kind_of(path)
     for name, suffixes in NOT_READ.items():
         if kind in suffixes.split():
@@ -62,8 +65,8 @@ def readings(path: Path, data: Data) -> dict[str, Rows]:
         return sheets(path, data.sheet, MAX_BYTES)
     try:
         if kind == ".parquet":
-            return {"": as_text(_parquet(path))}
-        text = _text(path, data.encoding)
+            return {"": as_text(_parquet(path, times))}
+        text = _text(path, data.encoding, times)
         if label_studio.is_one_annotation(text):
             raise UserError(
                 f"{path.name} is one of the files that Label Studio's storage keeps, an annotation"
@@ -76,8 +79,8 @@ def readings(path: Path, data: Data) -> dict[str, Rows]:
     except (ValueError, OSError, EOFError, TypeError, KeyError, zlib.error) as error:
         raise UserError(f"{path.name} cannot be read: {error}. Export it again.") from None
     lines = io.StringIO(text).readlines()
-    if len(lines) > MAX_ROWS:
-        raise too_long(path)
+    if len(lines) > times * MAX_ROWS:
+        raise too_long(path, times)
     return {mark: split_at(mark, lines) for mark in SEPARATORS}
 
 
@@ -98,41 +101,43 @@ def until_malformed(rows: Rows) -> Rows:
         return
 
 
-def too_long(path: Path) -> UserError:
-    return UserError(f"{path.name} is over the limit of {MAX_ROWS:,} rows.")
+def too_long(path: Path, times: int = 1) -> UserError:
+    return UserError(f"{path.name} is over the limit of {times * MAX_ROWS:,} rows.")
 
 
-def too_large(path: Path) -> UserError:
-    return UserError(f"{path.name} unpacks past the limit of {MAX_BYTES // 10**6} MB.")
+def too_large(path: Path, times: int = 1) -> UserError:
+    return UserError(f"{path.name} unpacks past the limit of {times * MAX_BYTES // 10**6:,} MB.")
 
 
-def _text(path: Path, encoding: str) -> str:
+def _text(path: Path, encoding: str, times: int) -> str:
+    """With no `encoding`, it is UTF-8 and no key could change that."""
     try:
-        with open_text(path, encoding) as file:
-            text = file.read(MAX_BYTES + 1)
+        with open_text(path, encoding or "utf-8-sig") as file:
+            text = file.read(times * MAX_BYTES + 1)
     except LookupError:
         raise UserError(f"`data.encoding`: '{encoding}' is not an encoding.") from None
     except UnicodeError:
+        key = ", or set `data.encoding` (cp1252 for Excel's plain CSV, utf-16 for its Unicode text)"
         raise UserError(
-            f"{path.name} is not text in the encoding {encoding}. Save it as CSV UTF-8 or xlsx,"
-            " or set `data.encoding` (cp1252 for Excel's plain CSV, utf-16 for its Unicode text)."
+            f"{path.name} is not text in the encoding {encoding or 'UTF-8'}. Save it as CSV UTF-8"
+            f" or xlsx{key if encoding else ''}."
         ) from None
-    if len(text) > MAX_BYTES:
-        raise too_large(path)
+    if len(text) > times * MAX_BYTES:
+        raise too_large(path, times)
     return text
 
 
-def _parquet(path: Path) -> pd.DataFrame:
+def _parquet(path: Path, times: int) -> pd.DataFrame:
     from pyarrow.parquet import ParquetFile
 
     from easyfirst.data.tables.parquet import unpacked_size
 
-    if (file := ParquetFile(path)).metadata.num_rows > MAX_ROWS:
-        raise too_long(path)
+    if (file := ParquetFile(path)).metadata.num_rows > times * MAX_ROWS:
+        raise too_long(path, times)
     if packed := [each.name for each in file.schema_arrow if "bytes: binary" in str(each.type)]:
         raise UserError(f"{path.name} holds the images themselves, in '{packed[0]}'. {CONVERT}.")
-    if unpacked_size(path, MAX_BYTES) > MAX_BYTES:
-        raise too_large(path)
+    if unpacked_size(path, times * MAX_BYTES) > times * MAX_BYTES:
+        raise too_large(path, times)
     columns = file.read().to_pydict()
     return pd.DataFrame(columns, dtype=object).rename(columns={"__index_level_0__": ""})
 

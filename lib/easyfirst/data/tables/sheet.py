@@ -6,19 +6,20 @@ import re
 import unicodedata
 from collections.abc import Iterable, Sequence
 from fnmatch import fnmatchcase
-from functools import cache
 from itertools import islice
 from pathlib import Path
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import pandas as pd
 
 from easyfirst.data.tables import formats
 from easyfirst.data.tables.formats import HEADER_WITHIN, Rows, until_malformed
-from easyfirst.data.tables.text import messages_for, natural, tidy
+from easyfirst.data.tables.text import each, messages_for, natural, tidy
 from easyfirst.errors import CONVERT, UserError, listing, suggest
 from easyfirst.settings import Data
 from easyfirst.settings.schema import FIELD, TABLE_FILE
+
+AT_ONCE = 200_000  # cells. More lists than that keep the garbage collector busy
 
 
 def _key(name: str) -> str:
@@ -153,11 +154,20 @@ def _no_column(
 
 
 def read_file(
-    path: Path, name: str, data: Data, wanted: list[str], votes: list[str], problems: list[str]
+    path: Path,
+    name: str,
+    data: Data,
+    wanted: list[str],
+    votes: list[str],
+    problems: list[str],
+    times: int = 1,
 ) -> Sheet:
-    """The header is the first row that holds every wanted column, and some of the votes."""
+    """The header is the first row that holds every wanted column, and some of the votes.
+
+    The file may be so many `times` the usual limits.
+    """
     found, nearest, tops = {}, (-1, 0, list[str](), ""), dict[str, list[list[str]]]()
-    for title, rows in formats.readings(path, data).items():
+    for title, rows in formats.readings(path, data, times).items():
         for number, row in enumerate(until_malformed(islice(rows, HEADER_WITHIN)), 1):
             header = [tidy(cell) or f"Unnamed: {at}" for at, cell in enumerate(row)]
             hits = sum(bool(matches(column, header)) for column in wanted)
@@ -185,46 +195,71 @@ def read_file(
     for column in (*wanted, *votes):
         if len(set(map(_key, own := matches(column, header)))) < len(own):
             raise UserError(f"{name}, row {top}: two columns match '{column}'. Rename one.")
-    return _body(path, name, top, header, rows, problems)
+    return _body(_cells(path, name, top, len(header), rows, times), name, header, problems)
 
 
-def _has_row_names(body: list[list[str]], width: int) -> bool:
+def _even(row: list[Any], width: int) -> list[Any]:
+    """With two cells past the header, of which the second takes all the rest."""
+    if row[width + 2 :]:
+        return [*row[: width + 1], "".join(row[width + 1 :])]
+    return [*row, *[None] * (width + 2 - len(row))]
+
+
+def _cells(path: Path, name: str, top: int, width: int, rows: Rows, times: int) -> pd.DataFrame:
+    """By row number. A short row ends in None."""
+    blocks, count = [pd.DataFrame(dtype=object)], top
+    while True:
+        block: list[list[str]] = []
+        try:
+            block.extend(islice(rows, 1 + AT_ONCE // width))
+        except csv.Error as error:
+            where = f"{name}, row {count + len(block) + 1}"
+            raise UserError(f"{where}: {error}. Look for a stray quote.") from None
+        if (count := count + len(block)) > times * formats.MAX_ROWS:
+            raise formats.too_long(path, times)
+        if not block:
+            break
+        lengths = set(map(len, block))
+        if len(lengths) > 1 or max(lengths) > width + 2:
+            block = [_even(row, width) for row in block]
+        blocks.append(pd.DataFrame(block, dtype=object))
+    cells = pd.concat(blocks).set_axis(range(top + 1, count + 1))
+    tidied = {
+        at: each(own, lambda c: tidy(c) if isinstance(c, str) else None)
+        for at, own in cells.items()
+    }
+    return pd.DataFrame(tidied, cells.index, dtype=object)
+
+
+def _has_row_names(cells: pd.DataFrame, width: int) -> bool:
     """R writes each row's name first, with no header over it. A stray separator looks different."""
-    return (
-        all(len(row) == width + 1 and (row[0].isdigit() or row[0] in row[1:]) for row in body)
-        and any(row[-1] for row in body)
-        and len({row[0] for row in body}) == len(body)
-    )
+    if width not in cells or (cells.count(axis=1) != width + 1).any():
+        return False
+    is_a_name = cells[0].str.isdigit() | cells.iloc[:, 1:].eq(cells[0], axis=0).any(axis=1)
+    return bool(is_a_name.all() and (cells[width] != "").any() and cells[0].is_unique)
 
 
-def _body(
-    path: Path, name: str, top: int, header: list[str], rows: Rows, problems: list[str]
-) -> Sheet:
-    body, number, tidied = {}, top, cache(tidy)  # the cache also keeps one copy of each text
+def _body(cells: pd.DataFrame, name: str, header: list[str], problems: list[str]) -> Sheet:
+    width, is_filled = len(header), pd.DataFrame(cells.to_numpy(object).astype(bool), cells.index)
     again = [re.sub(r"^Unnamed: \d+$", "", name) for name in header]  # where files were joined
-    try:
-        for number, row in enumerate(rows, top + 1):
-            if number > formats.MAX_ROWS:
-                raise formats.too_long(path)
-            if any(cells := list(map(tidied, row))) and cells != again:
-                body[number] = cells
-    except csv.Error as error:
-        raise UserError(f"{name}, row {number + 1}: {error}. Look for a stray quote.") from None
-    if not body:
+    alike = cells[cells[0] == again[0]].itertuples() if cells.shape[1] else ()
+    headers = [at for at, *row in alike if [c for c in row if c is not None] == again]
+    cells = cells[is_filled.any(axis=1) & ~cells.index.isin(headers)]
+    if cells.empty:
         raise UserError(*problems, f"{name} has a header but no rows of data.")
-    start, width = int(_has_row_names(list(body.values()), len(header))), len(header)
-    places = pd.DataFrame({"source": name, "row": list(body)})
-    is_long = pd.Series([any(row[start + width :]) for row in body.values()])
+    start = int(_has_row_names(cells, width))
+    places = pd.DataFrame({"source": name, "row": cells.index})
+    is_long = is_filled.loc[cells.index, start + width :].any(axis=1).reset_index(drop=True)
     problems += messages_for(
         places[is_long],
         lambda _: "more cells than the header has",
         "Put quotes around any value that holds the separator",
         "Does the header lack a name, as over R's row names?",
     )
-    cells = pd.DataFrame([row[start : start + width] for row in body.values()], dtype=object)
+    cells = cells.reset_index(drop=True).reindex(columns=range(start, start + width)).astype(object)
     # With labels, REDCap gives every form's status one name.
     header = [
         f"{n}.{at}" if n == "Complete?" and n in header[:at] else n for at, n in enumerate(header)
     ]
-    cells = cells.reindex(columns=range(width), fill_value="").fillna("").set_axis(header, axis=1)
+    cells = cells.fillna("").set_axis(header, axis=1)
     return Sheet(cells.loc[:, ~cells.columns.duplicated()].astype(object), places).only(~is_long)

@@ -1,0 +1,1 @@
+"""`easyfirst judge`: predictions that were made anywhere, against a study's labels."""

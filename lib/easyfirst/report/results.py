@@ -1,0 +1,196 @@
+"""The report's sections of results. Each is empty where it does not apply."""
+
+from collections import Counter
+from statistics import mode
+
+import pandas as pd
+
+from easyfirst.analysis import classes, fairness
+from easyfirst.analysis import performance as own
+from easyfirst.analysis.comparisons import HELPS, SPLIT_OF, read
+from easyfirst.analysis.estimates import Estimate, in_percent, in_points, percent
+from easyfirst.analysis.finished import Finished
+from easyfirst.errors import capital, counted, in_a_sentence
+from easyfirst.report import conditions, description, findings
+from easyfirst.report.answers import answers
+from easyfirst.report.markup import SHORT, Exhibits, joined, paragraphs
+
+MOST_DRAWN, MOST_SITES = 4, 20
+DIFFERENCE = "difference in AUC"
+
+
+def _indexed(rows: list[list[object]], columns: list[str]) -> pd.DataFrame:
+    """The first column says which images, and is left out where all are test images."""
+    table = pd.DataFrame(rows, columns=["images", *columns])
+    if set(table.images) == {"test"}:
+        return table.drop(columns="images").set_index(columns[0])
+    table = table.sort_values("images", ascending=False, kind="stable")
+    table["images"] = table.images.str.capitalize() + " images"
+    return table.set_index(["images", columns[0]])
+
+
+def _minus(study: Finished, arm: str, against: str) -> str:
+    return capital(f"{study.title(arm)} minus {study.title(against)}")
+
+
+def _forest(study: Finished, exhibits: Exhibits) -> str:
+    from easyfirst.show.forest import Line, forest  # seaborn is slow to import
+
+    groups: dict[str, list[Line]] = {}
+    has_external = any(each.plans[0].metric != "auc" for each in study.questions)
+    for asked in study.questions:
+        split = SPLIT_OF[asked.plans[0].metric]
+        for arm, against, found, _ in asked.rows:
+            line = Line(split * has_external, found.limits, found.confidence, split == "test")
+            groups.setdefault(_minus(study, arm, against), []).append(line)
+    lines = [line for own in groups.values() for line in own if line.limits[1] == line.limits[1]]
+    if len(lines) < 2:
+        return ""
+    figure = forest(groups, study.settings.margin, study.facts.data.simulated, with_numbers=False)
+    caption = "The planned differences, with their intervals."
+    return exhibits.figure(figure, f"{caption} To the right of zero, the first did better.")
+
+
+def planned(study: Finished, exhibits: Exhibits) -> str:
+    if not study.questions:
+        return ""
+    margin, rows = study.settings.margin, list[list[object]]()
+    for asked in study.questions:
+        for arm, against, found, _ in asked.rows:
+            word = "inconclusive" if asked.blind else read(found, margin)
+            split = SPLIT_OF[asked.plans[0].metric]
+            rows.append([split, _minus(study, arm, against), in_points(found), word])
+    rule = (
+        f"The margin, {100 * margin:g} AUC {'point' if margin == 0.01 else 'points'}, is the least"
+        " difference that was taken to matter. An interval that lies inside it shows no difference"
+        " that matters. Otherwise, one above zero helps, and one below zero hurts. Any other is"
+        " inconclusive, which is not evidence of no effect."
+    )
+    if any(each.plans[1:] for each in study.questions):
+        rule += " A method helps only if it beats its baseline and every control."
+    table = _indexed(rows, ["comparison", DIFFERENCE, "this interval alone"])
+    caption = "Each planned difference, with its 95% interval unless another is named."
+    return paragraphs(rule) + exhibits.table(table, caption) + _forest(study, exhibits)
+
+
+def _overall(study: Finished, exhibits: Exhibits) -> str:
+    found = pd.concat(map(study.performance, study.main_arms))
+    metrics = [name for name in own.METRICS if found[found.metric == name].value.notna().any()]
+    rows: list[list[object]] = []
+    for (arm, split), figures in found.groupby(["arm", "split"], sort=False):
+        limits = figures.set_index("metric").loc[metrics, ["value", "low", "high"]].to_numpy()
+        rows.append(
+            [split, capital(study.title(str(arm))), *(in_percent(*each) for each in limits)]
+        )
+    notes = []
+    if "sensitivity" in metrics:
+        notes += [
+            "Sensitivity is the share of a class that a model finds, and specificity is the share"
+            " of the rest that it clears.",
+            study.facts.older_rules.get(own.FILE, ""),
+        ]
+    if any(len(study.scores(arm, "test").classes) > 2 for arm in study.main_arms):
+        notes.append("With more than two classes, each figure is a mean over them.")
+    if len(rows) == 1 and not (study.questions or conditions.trade(study)):
+        return paragraphs(joined(["The figures are at the top of this report.", *notes]))
+    intervals = "with 95% intervals" if found.low.notna().any() else "from too little for intervals"
+    table = _indexed(rows, ["method", *metrics]).rename(columns={"auc": "AUC"})
+    return exhibits.table(
+        table, f"Each method's own figures, out of 100, {intervals}.", joined(notes)
+    )
+
+
+def _alike(study: Finished) -> list[str]:
+    """The first few arms of the main task."""
+    first = description.classes(study)
+    arms = (arm for arm in study.main_arms if study.own_scores(arm, "test").by_seed)
+    return [arm for arm in arms if study.scores(arm, "test").classes == first][:MOST_DRAWN]
+
+
+def _by_class(study: Finished, exhibits: Exhibits) -> str:
+    scores = {arm: study.own_scores(arm, "test") for arm in _alike(study)}
+    found = {
+        study.title(arm): classes.rates_of(each).groupby("class", sort=False).sensitivity.mean()
+        for arm, each in scores.items()
+        if each.named and len(each.classes) > 2
+    }
+    if not found:
+        return ""
+    table = (100 * pd.DataFrame(found)).map(Estimate.of, digits=1)
+    return exhibits.table(table, "The sensitivity for each class of the test images, out of 100.")
+
+
+def _by_site(study: Finished, exhibits: Exhibits) -> str:
+    rows: list[list[object]] = []
+    for split in ("test", "external") if (arms := _alike(study)) else []:
+        sizes = description.images(study, split).site.value_counts().sort_index()
+        for site, size in sizes.items() if 1 < len(sizes) <= MOST_SITES else []:
+            at_site = (study.own_scores(arm, split).at(str(site)) for arm in arms)
+            cells = (in_percent(*own.estimate(each, "auc").limits) for each in at_site)
+            rows.append([split, site, size, *cells])
+    if not rows:
+        return ""
+    table = _indexed(rows, ["site", "size", *(f"{study.title(arm)} " for arm in arms)])
+    note = "It is undefined where a site has only one class in some fold."
+    caption = "The AUC at each site, with its 95% interval where there are enough groups."
+    return exhibits.table(table, caption, note * ("undefined" in table.to_string()))
+
+
+def _beside_readers(study: Finished, exhibits: Exhibits) -> str:
+    """The opening has a lone arm's figures."""
+    if not len(found := study.file(fairness.FILE)) or found.arm.nunique() < 2:
+        return ""
+    rows: list[list[object]] = [
+        [split, capital(study.title(arm)), model, readers, findings.kappa_gap(*gap)]
+        for arm, split, model, readers, *gap in found.itertuples(index=False)
+    ]
+    table = _indexed(rows, ["method", "its kappa", "the readers' kappa", "difference"])
+    caption = "Agreement with a reader, for the models and the other readers, with 95% intervals."
+    return exhibits.table(table, caption, study.facts.older_rules.get(fairness.FILE, ""))
+
+
+def _curves(study: Finished, exhibits: Exhibits) -> str:
+    from easyfirst.show.curves import roc  # seaborn is slow to import
+
+    scores = {capital(study.title(arm)): study.own_scores(arm, "test") for arm in _alike(study)}
+    scores = {name: each for name, each in scores.items() if each.images.target.nunique() > 1}
+    if not scores:
+        return ""
+    caption = "ROC curves on the test images, each a mean over that method's models."
+    return exhibits.figure(roc(scores), caption)
+
+
+def performance(study: Finished, exhibits: Exhibits) -> str:
+    parts = (_overall, _by_class, _by_site, _beside_readers, _curves) if study.main_arms else ()
+    return "".join(part(study, exhibits) for part in parts)
+
+
+def unplanned(study: Finished, exhibits: Exhibits) -> str:
+    if not (plans := study.with_role("other")):
+        return ""
+    found, level = study.judge(plans)[0], mode(plan.confidence for plan in plans)
+    rows: list[list[object]] = [
+        [SPLIT_OF[plan.metric], _minus(study, arm, against), in_points(gap, level), word]
+        for plan, (arm, against, gap, word) in zip(plans, found, strict=True)
+    ]
+    caption = f"Each other difference, with its {percent(level)} interval unless another is named."
+    table = _indexed(rows, ["comparison", DIFFERENCE, "verdict"])
+    if len(rows) <= SHORT:
+        return exhibits.table(table, caption)
+    words = [f"'{word}' for {count}" for word, count in Counter(row[-1] for row in rows).items()]
+    said = f"Of {counted(len(rows), 'further comparison')}, the verdict is {in_a_sentence(words)}."
+    if gains := [str(row[1]).lower() for row in rows if row[-1] == HELPS]:
+        said += f" The gains are {in_a_sentence(list(dict.fromkeys(gains)))}."
+    said += " `verdict.csv` lists them all."
+    return paragraphs(said)
+
+
+def cures(study: Finished) -> str:
+    found = [each.parts for each in answers(study)]
+    return paragraphs(
+        *(
+            f"{each['question']} {each['cure']}" if found[1:] else each["cure"]
+            for each in found
+            if each["cure"]
+        )
+    )
