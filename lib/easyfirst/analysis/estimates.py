@@ -61,11 +61,6 @@ def digits_of_difference(found: Comparison) -> int:
     return 2 if ours == ours and (ours == theirs) != (round(100 * found.difference, 1) == 0) else 1
 
 
-def with_limits(difference: float, low: float, high: float, confidence: float) -> str:
-    text = f"{signed(difference)} ({' to '.join(signed(end, _digits(end)) for end in (low, high))})"
-    return text if math.isclose(confidence, 0.95) else f"{text} at {percent(confidence)}"
-
-
 def _ends(found: Comparison) -> str:
     is_cut = found.low < found.high and math.isclose(found.high, 1 - found.baseline)
     return (

@@ -169,7 +169,7 @@ def pool(folders: Sequence[Path]) -> tuple[list[Pooled], float]:
     for name in (name for name in studies if not any(name in own for own in shared.values())):
         notice(f"{name} has no planned comparison in common with the others, so it is left out.")
 
-    means = {key: _together(key, own) for key, own in shared.items()}
+    means = {key: replace(_together(key, own), margin=margin) for key, own in shared.items()}
     words = {key: read(mean, margin) for key, mean in means.items()}
     pooled = []
     for key in sorted(shared, key=lambda key: list(SPLIT_OF).index(key[2])):

@@ -171,11 +171,14 @@ def kappas_in_short(table: pd.DataFrame, title: wording.Titles, slots: bool) -> 
     """For several arms, where a table has the figures."""
     table = table.dropna(subset="difference")
     readings = list(map(_beside, table.low, table.high))
-    return [
-        f"On the {split} images, {'each' if len(own) > 1 else 'the'} model from"
-        f" {in_a_sentence(list(map(title, own.arm)))} {reading} {_readers(slots)}."
-        for (split, reading), own in table.assign(r=readings).groupby(["split", "r"], sort=False)
-    ]
+    said = []
+    for (split, reading), own in table.assign(r=readings).groupby(["split", "r"], sort=False):
+        first, *rest = map(title, own.arm)
+        like = f" So it is for {in_a_sentence(rest)}." if rest else ""
+        said.append(
+            f"On the {split} images, the model from {first} {reading} {_readers(slots)}.{like}"
+        )
+    return said
 
 
 def kappas_in_words(table: pd.DataFrame, title: wording.Titles, slots: bool) -> list[str]:

@@ -41,9 +41,9 @@ def _forest(study: Finished, exhibits: Exhibits) -> str:
     for asked in study.questions:
         split = SPLIT_OF[asked.plans[0].metric]
         for arm, against, found, _ in asked.rows:
-            line = Line(split * has_external, found.limits, found.confidence, split == "test")
+            line = Line(split * has_external, found, split == "test")
             groups.setdefault(_minus(study, arm, against), []).append(line)
-    lines = [line for own in groups.values() for line in own if line.limits[1] == line.limits[1]]
+    lines = [line for own in groups.values() for line in own if not line.found.note]
     if len(lines) < 2:
         return ""
     figure = forest(groups, study.settings.margin, study.facts.data.simulated, with_numbers=False)
@@ -101,9 +101,11 @@ def _overall(study: Finished, exhibits: Exhibits) -> str:
 
 
 def _alike(study: Finished) -> list[str]:
-    """The first few arms of the main task."""
+    """The first few arms of the main task. Controls come last."""
     first = description.classes(study)
-    arms = (arm for arm in study.main_arms if study.own_scores(arm, "test").by_seed)
+    asked = [arm for each in study.questions for arm in reversed(each.plans[0][:2])]
+    in_order = sorted(study.main_arms, key=lambda arm: arm not in asked)
+    arms = (arm for arm in in_order if study.own_scores(arm, "test").by_seed)
     return [arm for arm in arms if study.scores(arm, "test").classes == first][:MOST_DRAWN]
 
 

@@ -177,7 +177,7 @@ def forest(study: Study, rows: Sequence[Row], primary: int) -> Figure:
     title, groups = study.results.title, dict[str, list[Line]]()
     for at, (arm, against, found, _) in enumerate(rows):
         kind = "Planned" if at < primary else "Not planned"
-        line = Line(short(title(arm), LONGEST_TITLE), found.limits, found.confidence, at < primary)
+        line = Line(short(title(arm), LONGEST_TITLE), found, at < primary)
         groups.setdefault(f"{kind}, against {title(against)}", []).append(line)
     return draw_forest(groups, study.settings.margin)
 

@@ -4,25 +4,27 @@ import io
 import textwrap
 from collections.abc import Sequence
 from pathlib import Path
-from typing import NamedTuple
+from typing import TYPE_CHECKING, NamedTuple
 
 import pandas as pd
 from matplotlib import rc_context
 from matplotlib.figure import Figure
 from matplotlib.transforms import blended_transform_factory
 
-from easyfirst.analysis.estimates import in_points, signed, with_limits
+from easyfirst.analysis.estimates import in_points
 from easyfirst.analysis.pooling import Pooled
 from easyfirst.errors import capital
 from easyfirst.files import frame_csv, write
 from easyfirst.show.exports import as_latex, with_numbers
 from easyfirst.show.theme import COLOURS, GREY, THEME, canvas, level_colours
 
+if TYPE_CHECKING:
+    from easyfirst.statistics import Comparison
+
 
 class Line(NamedTuple):
     label: str
-    limits: Sequence[float | None]  # the difference, and its interval's ends
-    confidence: float
+    found: "Comparison"
     is_main: bool
 
 
@@ -34,7 +36,7 @@ def forest(
     headings = {title: textwrap.fill(capital(title), 58) for title in groups}
     height = sum(text.count("\n") + 1.3 + len(groups[title]) for title, text in headings.items())
     longest = max(len(line.label) for lines in groups.values() for line in lines)
-    figure, (axes,) = canvas(size=(4.3 + 0.07 * longest, 0.9 + 0.21 * height))
+    figure, (axes,) = canvas(size=(max(4.9, 4.3 + 0.07 * longest), 0.9 + 0.21 * height))
     place, labels, texts = 0.0, {}, {}
     for title, lines in groups.items():
         place += headings[title].count("\n") + 1.3
@@ -43,17 +45,14 @@ def forest(
         look = {"color": level_colours(4)[0], "alpha": 0.25, "linewidth": 0}
         axes.fill_betweenx(rows, -100 * margin, 100 * margin, **look)
         axes.vlines(0, *rows, color=GREY, linewidth=1)
-        for label, (middle, low, high), confidence, is_main in lines:
+        for label, found, is_main in lines:
             place += 1
             labels[place], shade = label, COLOURS[-1] if is_main else GREY
-            if middle is None or middle != middle:
-                continue
-            axes.plot(100 * middle, place, "D" if is_main else "o", color=shade, markersize=5)
-            figures = signed(middle)
-            if low is not None and high is not None and low == low:
-                axes.hlines(place, 100 * low, 100 * high, color=shade)
-                figures = with_limits(middle, low, high, confidence)
-            if with_numbers:
+            middle, low, high = (100 * each for each in found.limits)
+            axes.plot(middle, place, "D" if is_main else "o", color=shade, markersize=5)
+            axes.plot([low, high], [place, place], color=shade)
+            if with_numbers and middle == middle:
+                figures = in_points(found).text.partition(" (" if found.note else ", too wide")[0]
                 beside = axes.get_yaxis_transform()
                 axes.text(1.02, place, figures, va="center", fontsize="small", transform=beside)
     axes.set_yticks(list(labels), list(labels.values()))
@@ -81,8 +80,8 @@ def save_pooled(pooled: Sequence[Pooled], margin: float, folder: Path) -> None:
     groups, means, parts = {}, {}, dict[tuple[str, str], list]()
     for row in pooled:
         title = " minus ".join(row.titles) + (", external" if row.key[2] != "auc" else "")
-        lines = [Line(name, own.limits, own.confidence, False) for name, own in row.each.items()]
-        groups[title] = [*lines, Line("Mean", row.mean.limits, row.mean.confidence, True)]
+        lines = [Line(name, own, False) for name, own in row.each.items()]
+        groups[title] = [*lines, Line("Mean", row.mean, True)]
         means[title] = [len(row.each), in_points(row.mean), row.verdict]
         parts |= {
             (title, name): [own.seeds, own.groups, in_points(own)] for name, own in row.each.items()
