@@ -6,6 +6,7 @@ import re
 import unicodedata
 from collections.abc import Iterable, Sequence
 from fnmatch import fnmatchcase
+from functools import lru_cache
 from itertools import islice
 from pathlib import Path
 from typing import Any, NamedTuple
@@ -14,7 +15,7 @@ import pandas as pd
 
 from easyfirst.data.tables import formats
 from easyfirst.data.tables.formats import HEADER_WITHIN, Rows, until_malformed
-from easyfirst.data.tables.text import each, messages_for, natural, tidy
+from easyfirst.data.tables.text import messages_for, natural, tidy
 from easyfirst.errors import CONVERT, UserError, listing, suggest
 from easyfirst.settings import Data
 from easyfirst.settings.schema import FIELD, TABLE_FILE
@@ -208,6 +209,8 @@ def _even(row: list[Any], width: int) -> list[Any]:
 def _cells(path: Path, name: str, top: int, width: int, rows: Rows, times: int) -> pd.DataFrame:
     """By row number. A short row ends in None."""
     blocks, count = [pd.DataFrame(dtype=object)], top
+    # The cache also keeps one copy of each text.
+    tidied = lru_cache(2**18)(lambda cell: cell and tidy(cell))
     while True:
         block: list[list[str]] = []
         try:
@@ -222,13 +225,14 @@ def _cells(path: Path, name: str, top: int, width: int, rows: Rows, times: int) 
         lengths = set(map(len, block))
         if len(lengths) > 1 or max(lengths) > width + 2:
             block = [_even(row, width) for row in block]
-        blocks.append(pd.DataFrame(block, dtype=object))
+        columns = (list(map(tidied, column)) for column in zip(*block, strict=True))
+        blocks.append(pd.DataFrame(dict(enumerate(columns)), dtype=object))
     cells = pd.concat(blocks).set_axis(range(top + 1, count + 1))
-    tidied = {
-        at: each(own, lambda c: tidy(c) if isinstance(c, str) else None)
-        for at, own in cells.items()
-    }
-    return pd.DataFrame(tidied, cells.index, dtype=object)
+    return (
+        cells.where(cells.notna(), None)
+        if len({each.shape[1] for each in blocks[1:]}) > 1
+        else cells
+    )
 
 
 def _has_row_names(cells: pd.DataFrame, width: int) -> bool:
