@@ -13,9 +13,10 @@ data:
   reference: diameter_mm
   positive: malignant
   about: >-
-    The images are CT crops of lung nodules, 40 mm across. Votes are radiologists' opinions of
-    malignancy, from LIDC-IDRI (Armato et al. 2011). What stands in for a difficulty score is one
-    reader's rating of subtlety.
+    The images are CT crops of lung nodules, 40 mm across, from LIDC-IDRI (Armato et al. 2011).
+    Three or four radiologists rated each for malignancy from 1 to 5, and a 3 counts as unsure. Its
+    label is the side of 3 on which their median falls, and nodules with a median of 3 were left
+    out.
 model: {name: resnet18.a1_in1k, pretrained: false, width: 0.25, size: 32}
 training: {epochs: 15, augment: histology}
 tune:

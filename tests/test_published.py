@@ -191,7 +191,7 @@ def test_the_baseline_won_among_the_study_files_candidates(study):
     }
     tried = len(pd.read_csv(folder(study) / "tuning.csv"))
     assert len(candidates) == tried == (3 if study == "mitoses" else 4)
-    local = {"data": {"source"}, "hardware": {"cuda_graphs"}, "tuned": True}
+    local = {"data": {"source", "about"}, "hardware": {"cuda_graphs"}, "tuned": True}
     assert candidates[ran.tuned.winner].model_dump(exclude=local) == ran.model_dump(exclude=local)
 
 

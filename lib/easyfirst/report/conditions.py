@@ -9,10 +9,10 @@ import pandas as pd
 from easyfirst.analysis import condition_results
 from easyfirst.analysis.comparisons import HELPS, Row
 from easyfirst.analysis.condition_results import KEYS, STUDY, arm_name
-from easyfirst.analysis.estimates import Estimate, in_points, percent
+from easyfirst.analysis.estimates import Estimate, in_points, in_words, percent
 from easyfirst.analysis.finished import Finished
 from easyfirst.errors import capital, in_a_sentence
-from easyfirst.report import findings
+from easyfirst.report import findings, wording
 from easyfirst.report.markup import Exhibits, joined, paragraphs
 from easyfirst.settings import Condition
 
@@ -47,8 +47,10 @@ def trade(study: Finished) -> tuple[str, str] | None:
         return None
     (row,), _ = study.judge(plans[:1])
     lead, rest = findings.trade_in_words(row, plain[row.arm][:2], plain[row.against][:2])
-    is_older = row.comparison.confidence > 0.95
-    return lead, joined([rest, study.facts.older_rules.get("trade", "") if is_older else ""])
+    if (older := study.facts.older_rules.get("trade")) and study.settings.folds > 1:
+        (today,), _ = study.judge([plans[0]._replace(confidence=0.95)])
+        rest += f" {older} {in_words(today.comparison)}." * (plans[0].confidence > 0.95)
+    return lead, rest
 
 
 def _title(study: Finished, arm: str, condition: Condition) -> str:
@@ -78,14 +80,16 @@ def in_conditions(study: Finished, exhibits: Exhibits) -> str:
     cells = [cell for cell in _cells(study) if cell.pair in plans]
     rows, _ = study.judge([plans[cell.pair] for cell in cells])
     # A condition that changes nothing has the full study's own models.
-    found = [each for each in zip(cells, rows, strict=True) if any(each[1].comparison.limits)]
+    said_before = {(0, 0, 0), *(row.comparison.limits for q in study.questions for row in q.rows)}
+    pairs = zip(cells, rows, strict=True)
+    found = [each for each in pairs if each[1].comparison.limits not in said_before]
     if not found:
         return ""
     level = mode(row.comparison.confidence for _, row in found)
     counts_readings, lines = any(cell.condition.readers for cell in cells), []
     for (condition, readings, is_a_cost, _), (arm, against, gap, verdict) in found:
         cost = f" ({readings:,.0f} readings)" if counts_readings else ""
-        rival = "the full study's" if is_a_cost else _title(study, against, condition)
+        rival = "that of the full study" if is_a_cost else _title(study, against, condition)
         lines.append(
             [
                 f"With {condition.in_words}{cost}",
@@ -95,14 +99,14 @@ def in_conditions(study: Finished, exhibits: Exhibits) -> str:
                 verdict,
             ]
         )
-    columns = ["condition", "comparison", "the first's AUC", "difference in AUC", "verdict"]
+    columns = ["condition", "comparison", "AUC of the first", "difference in AUC", "verdict"]
     caption = (
-        f"Every comparison in each condition, with its {percent(level)} interval unless another is"
-        " named. The full study's is plain training with nothing made poorer."
+        f"The comparisons within each condition, with its {percent(level)} interval unless another"
+        " is named. The full study has nothing made poorer."
     )
     said = [
-        "Training was repeated with poorer training and validation data, or less time, and with the"
-        " test images unchanged.",
+        "Training was repeated in the conditions below, with the test images unchanged.",
+        "" if study.questions else wording.rule(study.settings.margin, with_controls=False),
         "A reading is one reader's vote on one training image." if counts_readings else "",
         PLANTED if any(cell.condition.wrong_labels for cell in cells) else "",
     ]

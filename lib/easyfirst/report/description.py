@@ -52,9 +52,10 @@ def tasks(study: Finished) -> list[str]:
 
     arms = [_lead_arm(study), *(arm for arm in study.arms if not study.arm(arm).condition)]
     first, *others = dict.fromkeys(named(study.scores(arm, "test").classes) for arm in arms)
+    subtypes = ", on the subtypes," * bool((study.table.task == "subtype").any())
     start = "Models that were trained elsewhere were to"
     start = start if study.facts.made_elsewhere else "Models were trained to"
-    return [f"{start} {first}.", *(f"A further task was to {each}." for each in others)]
+    return [f"{start} {first}.", *(f"A further task{subtypes} was to {each}." for each in others)]
 
 
 def has_groups(study: Finished) -> bool:
@@ -78,7 +79,9 @@ def tested(study: Finished) -> list[str]:
             else "A group is a set of related images, which are never parted."
         )
     if len(images(study, "external")):
-        said.append(f"Another {size('external')}, from {external_sites(study)}, are judged apart.")
+        said.append(
+            f"Another {size('external')}, from {external_sites(study)}, were only tested on."
+        )
     return said
 
 

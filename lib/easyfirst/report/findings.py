@@ -133,13 +133,14 @@ def advice(study: Study, answer: verdict.Answer, count: int) -> str:
 
 def figures_in_words(title: str, table: pd.DataFrame) -> str:
     """From an arm's rows of performance.csv."""
-    auc, sensitivity, specificity = (
-        in_percent(row.value, row.low, row.high, "" if row.Index else "95% interval ")
+    said = [
+        f"{'an AUC' if row.metric == 'auc' else f'a {row.metric}'} of"
+        f" {in_percent(row.value, row.low, row.high, '' if row.Index else '95% interval ')}"
         for row in table[:3].itertuples()
-    )
-    rates = f", a sensitivity of {sensitivity} and a specificity of {specificity}, each"
-    rates = "" if sensitivity.value is None else rates
-    return f"On the test images, {title} had an AUC of {auc}{rates} out of 100."
+        if not (row.Index and np.isnan(row.value))
+    ]
+    return f"On the test images, {title} had {in_a_sentence(said)}{', each' * bool(said[1:])} out"
+    " of 100."
 
 
 def own_figures(study: Study, arm: str) -> str:
@@ -174,6 +175,7 @@ def kappas_in_short(table: pd.DataFrame, title: wording.Titles, slots: bool) -> 
     said = []
     for (split, reading), own in table.assign(r=readings).groupby(["split", "r"], sort=False):
         first, *rest = map(title, own.arm)
+        gap = kappa_gap(*own.iloc[0][["difference", "low", "high"]], "95% interval ")
         like = f" So it is for {in_a_sentence(rest)}." if rest else ""
         said.append(
             f"On the {split} images, the model from {first} {reading} {_readers(slots)}.{like}"

@@ -20,6 +20,7 @@ TERMS = {
     "steps": "A step is one update of a model, from one batch of images.",
     "epochs?": "An epoch is one pass over the training images.",
     "controls?": "A control keeps part of a method and loses the rest.",
+    "the ceiling": "An interval is cut off at the ceiling, where a method would reach 100.",
     "slots": "A slot is a column of votes, which different readers filled from image to image.",
     "kappa": "Kappa measures agreement: 0 is chance, and 1 is perfect.",
 }
@@ -59,7 +60,7 @@ def _answers(study: Finished) -> str:
         html += _answer(*trade)
     if not html and (arms := study.main_arms):
         html = _answer(
-            "", findings.figures_in_words(study.title(arms[0]), study.performance(arms[0]))
+            "", findings.figures_in_words(study.title(arms[0]), study.performance(arms[0])[:1])
         )
     return html
 
@@ -70,10 +71,9 @@ def _beside_readers(study: Finished) -> str:
     facts = study.facts
     if table.arm.nunique() == 1 or table.difference.isna().all():
         said = findings.kappas_in_words(table, study.title, facts.data.slots)
-        said.append(facts.older_rules.get(fairness.FILE, ""))
     else:
         said = findings.kappas_in_short(table, study.title, facts.data.slots)
-        said.append("The figures are under Performance.")
+    said.append(facts.older_rules.get(fairness.FILE, ""))
     return "<h2>Against the readers</h2>" + paragraphs(joined(said))
 
 

@@ -6,8 +6,10 @@ WORKS = {
     " Database Resource Initiative (IDRI). Medical Physics 38, 915–931 (2011).",
     "Aubreville et al. 2023": "Aubreville M, et al. A comprehensive multi-domain dataset for"
     " mitotic figure detection. Scientific Data 10, 484 (2023).",
-    "Banerjee et al. 2026": "Banerjee S, et al. MELBA 2026:006. arXiv:2506.21444.",
-    "Bertram et al.": "Bertram CA, et al. doi:10.1007/978-3-658-47422-5_25.",
+    "Banerjee et al. 2026": "Banerjee S, et al. Benchmarking deep learning and vision foundation"
+    " models for atypical vs. normal mitosis classification. MELBA 2026:006.",
+    "Bertram et al. 2025": "Bertram CA, et al. Histologic dataset of normal and atypical mitotic"
+    " figures on human breast cancer (AMi-Br). doi:10.1007/978-3-658-47422-5_25 (2025).",
     "Cohen 1960": "Cohen J. A coefficient of agreement for nominal scales. Educational and"
     " Psychological Measurement 20, 37–46 (1960).",
     "DeLong et al. 1988": "DeLong ER, DeLong DM, Clarke-Pearson DL. Comparing the areas under two"
@@ -22,12 +24,12 @@ WORKS = {
     " accuracy for multiple readers and multiple tests. Communications in Statistics: Simulation"
     " and Computation 24, 285–308 (1995).",
     "Wei et al. 2021": "Wei J, et al. Learn like a pathologist: curriculum learning by annotator"
-    " agreement for histopathology image classification (2021).",
+    " agreement for histopathology image classification. WACV (2021).",
     "Wilson 1927": "Wilson EB. Probable inference, the law of succession, and statistical"
     " inference. Journal of the American Statistical Association 22, 209–212 (1927).",
-    "Wu et al. 2021": "Wu X, Dyer E, Neyshabur B. When do curricula work? (2021).",
+    "Wu et al. 2021": "Wu X, Dyer E, Neyshabur B. When do curricula work? ICLR (2021).",
     "Zhou et al. 2023": "Zhou Z, et al. Human not in the loop: objective sample difficulty measures"
-    " for curriculum learning (2023).",
+    " for curriculum learning. ISBI (2023).",
 }
 
 

@@ -10,8 +10,8 @@ from easyfirst.analysis import performance as own
 from easyfirst.analysis.comparisons import HELPS, SPLIT_OF, read
 from easyfirst.analysis.estimates import Estimate, in_percent, in_points, percent
 from easyfirst.analysis.finished import Finished
-from easyfirst.errors import capital, counted, in_a_sentence
-from easyfirst.report import conditions, description, findings
+from easyfirst.errors import capital, in_a_sentence
+from easyfirst.report import description, findings, wording
 from easyfirst.report.answers import answers
 from easyfirst.report.markup import SHORT, Exhibits, joined, paragraphs
 
@@ -60,17 +60,17 @@ def planned(study: Finished, exhibits: Exhibits) -> str:
             word = "inconclusive" if asked.blind else read(found, margin)
             split = SPLIT_OF[asked.plans[0].metric]
             rows.append([split, _minus(study, arm, against), in_points(found), word])
-    rule = (
-        f"The margin, {100 * margin:g} AUC {'point' if margin == 0.01 else 'points'}, is the least"
-        " difference that was taken to matter. An interval that lies inside it shows no difference"
-        " that matters. Otherwise, one above zero helps, and one below zero hurts. Any other is"
-        " inconclusive, which is not evidence of no effect."
-    )
-    if any(each.plans[1:] for each in study.questions):
-        rule += " A method helps only if it beats its baseline and every control."
-    table = _indexed(rows, ["comparison", DIFFERENCE, "this interval alone"])
+    rule = wording.rule(margin, any(each.plans[1:] for each in study.questions))
+    table = _indexed(rows, ["comparison", DIFFERENCE, "by this interval"])
     caption = "Each planned difference, with its 95% interval unless another is named."
     return paragraphs(rule) + exhibits.table(table, caption) + _forest(study, exhibits)
+
+
+def _with_its_task(study: Finished, arm: str) -> str:
+    own = study.scores(arm, "test").classes
+    return capital(study.title(arm)) + f" ({len(own)} classes)" * (
+        own != description.classes(study)
+    )
 
 
 def _overall(study: Finished, exhibits: Exhibits) -> str:
@@ -80,7 +80,7 @@ def _overall(study: Finished, exhibits: Exhibits) -> str:
     for (arm, split), figures in found.groupby(["arm", "split"], sort=False):
         limits = figures.set_index("metric").loc[metrics, ["value", "low", "high"]].to_numpy()
         rows.append(
-            [split, capital(study.title(str(arm))), *(in_percent(*each) for each in limits)]
+            [split, _with_its_task(study, str(arm)), *(in_percent(*each) for each in limits)]
         )
     notes = []
     if "sensitivity" in metrics:
@@ -91,8 +91,6 @@ def _overall(study: Finished, exhibits: Exhibits) -> str:
         ]
     if any(len(study.scores(arm, "test").classes) > 2 for arm in study.main_arms):
         notes.append("With more than two classes, each figure is a mean over them.")
-    if len(rows) == 1 and not (study.questions or conditions.trade(study)):
-        return paragraphs(joined(["The figures are at the top of this report.", *notes]))
     intervals = "with 95% intervals" if found.low.notna().any() else "from too little for intervals"
     table = _indexed(rows, ["method", *metrics]).rename(columns={"auc": "AUC"})
     return exhibits.table(
@@ -148,7 +146,7 @@ def _beside_readers(study: Finished, exhibits: Exhibits) -> str:
     ]
     table = _indexed(rows, ["method", "its kappa", "the readers' kappa", "difference"])
     caption = "Agreement with a reader, for the models and the other readers, with 95% intervals."
-    return exhibits.table(table, caption, study.facts.older_rules.get(fairness.FILE, ""))
+    return exhibits.table(table, caption)
 
 
 def _curves(study: Finished, exhibits: Exhibits) -> str:
@@ -158,7 +156,9 @@ def _curves(study: Finished, exhibits: Exhibits) -> str:
     scores = {name: each for name, each in scores.items() if each.images.target.nunique() > 1}
     if not scores:
         return ""
-    caption = "ROC curves on the test images, each a mean over that method's models."
+    which = "each of the main methods" if len(study.main_arms) > len(scores) else "each method"
+    which = which if len(scores) > 1 else study.title(_alike(study)[0])
+    caption = f"The ROC curve of {which} on the test images, as a mean over its models."
     return exhibits.figure(roc(scores), caption)
 
 
@@ -180,10 +180,11 @@ def unplanned(study: Finished, exhibits: Exhibits) -> str:
     if len(rows) <= SHORT:
         return exhibits.table(table, caption)
     words = [f"'{word}' for {count}" for word, count in Counter(row[-1] for row in rows).items()]
-    said = f"Of {counted(len(rows), 'further comparison')}, the verdict is {in_a_sentence(words)}."
+    said = f"There were {len(rows)}, with {percent(level)} intervals. The verdict is"
+    f" {in_a_sentence(words)}."
     if gains := [str(row[1]).lower() for row in rows if row[-1] == HELPS]:
         said += f" The gains are {in_a_sentence(list(dict.fromkeys(gains)))}."
-    said += " `verdict.csv` lists them all."
+    said += " `verdict.csv` lists them all, and the notebooks describe their methods."
     return paragraphs(said)
 
 

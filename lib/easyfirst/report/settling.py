@@ -71,8 +71,8 @@ def what_would_settle(
     at = outlook.holds_back(size := next(iter(ways)))
     said = f"The verdict waits on the comparison with {names[at]}. " if controls else ""
     said += (
-        f"To narrow the interval enough for a verdict would take {', or '.join(ways.values())}."
-        f" That is for an {LIKELY:.0%} chance of one, if the truth is what was seen."
+        f"To narrow the interval enough would take {', or '.join(ways.values())}."
+        f" That is for an {LIKELY:.0%} chance of a verdict, if the truth is what was seen."
     )
     if size[1] > found.groups and found.seeds > 1:
         said += (

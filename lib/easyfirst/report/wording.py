@@ -33,6 +33,20 @@ def question(method: str, simulated: bool, sites: str = "", in_place_of: str = "
     return asked + " on simulated data" * simulated + f" externally, at {sites}" * bool(sites) + "?"
 
 
+def rule(margin: float, with_controls: bool) -> str:
+    said = (
+        f"The margin, {100 * margin:g} {'point' if margin == 0.01 else 'points'} out of 100, is the"
+        " least difference that was taken to matter. An interval that lies inside it shows no"
+        " difference that matters. Otherwise, one above zero helps, and one below zero hurts. Any"
+        " other is inconclusive, which is not evidence of no effect."
+    )
+    controls = (
+        " A method helps only if it beats its baseline and every control, and makes no difference"
+        " that matters if it is within the margin of its baseline or of every control."
+    )
+    return f"{said}{controls * with_controls} A second decimal is shown where one would mislead."
+
+
 def facts(found: Comparison, margin: float) -> tuple[str, str]:
     """Whether the interval is above zero, and whether it is beyond the margin."""
     if found.note:

@@ -48,11 +48,13 @@ SPLIT_KEPT = (
 )
 READ_OTHERWISE = "its data now reads otherwise, through an edit of yours or a correction of ours"
 OLDER_RULES = {
-    "performance.csv": "Their intervals are an earlier release's, and follow an older rule. It"
-    " counted images and not groups, so it is too bold where a few groups hold many images.",
-    "readers.csv": "These figures are an earlier release's, and follow an older rule, under which"
+    "performance.csv": "The intervals of those two are from `performance.csv`, and follow an older"
+    " rule. It counted images and not groups, so they can be far too narrow where a few groups hold"
+    " many images. The AUC's follow today's rule, and may be wider than that file's.",
+    "readers.csv": "The kappas are from `readers.csv`, and follow an older rule, under which"
     " any tied probabilities favoured the model.",
-    "trade": "That confidence follows an older rule, and a new run would take 95%.",
+    "trade": "That confidence is the one that this study planned, by an older rule. Today's rule,"
+    " which came after this result, gives",
 }
 
 
@@ -377,10 +379,10 @@ def _describe(name: str, arm: ArmFacts, words: dict[str, Any], conditions: list[
         arm.condition = next((each.given for each in conditions if each.in_words == condition), {})
 
 
-def _older_data(settings: Settings) -> DataFacts:
+def _older_data(settings: Settings, abouts: dict[str, str]) -> DataFacts:
     data = settings.data
     has_votes = bool(data.votes or data.vote or data.counts) or data.recipe in ("mitoses", "lidc")
-    about = data.about
+    about = abouts.get(data.about, data.about)
     if not about and data.recipe in ("mitoses", "fracatlas"):
         about = import_module(f"easyfirst.data.recipes.{data.recipe}").ABOUT
     return DataFacts(
@@ -421,7 +423,7 @@ def read_facts_of(out: Path, settings: Settings) -> Facts:
     first = next(iter(facts.arms.values()), ArmFacts())
     notes, gaps = saved.get("notes", []), saved.get("gaps", "")
     recorded = {
-        "data": _older_data(settings),
+        "data": _older_data(settings, words["of the data"]),
         "encoder": {"weights": first.pretrained_weights},
         "is_tuned_here": (out / "tuning.csv").exists(),
         "is_the_winner": settings.tuned and settings.tuned.winner == keys.baseline_key(settings),

@@ -34,3 +34,11 @@ in a condition:
   dropped: [dropping the disputed images, Dropping the disputed images left out the lowest level of agreement.]
   soft_labels: [training on soft labels, Training on soft labels aimed at the shares of the votes.]
   self_paced: [self-paced learning, Self-paced learning drew from the images with the lowest loss.]
+# What a bundled study file said of its data, and the same with how the labels were made.
+of the data:
+  ? The images are CT crops of lung nodules, 40 mm across. Votes are radiologists' opinions of
+    malignancy, from LIDC-IDRI (Armato et al. 2011). What stands in for a difficulty score is one
+    reader's rating of subtlety.
+  : The images are CT crops of lung nodules, 40 mm across, from LIDC-IDRI (Armato et al. 2011). Three
+    or four radiologists rated each for malignancy from 1 to 5, and a 3 counts as unsure. Its label is
+    the side of 3 on which their median falls, and nodules with a median of 3 were left out.

@@ -20,10 +20,11 @@ from easyfirst.settings import Data
 URL = "https://ndownloader.figshare.com/files/65518038"
 SHA256 = "b67ec2d290a022b3dcf47f78e9a37f7edcc80592c0571f439355bf00bd9f0e23"
 ABOUT = (
-    "The images are bone radiographs from FracAtlas (Abedeen et al. 2023), with fractures classed"
-    " by body site. It has no patient ids, so its groups are runs of ids and near-duplicates."
+    "The images are bone radiographs from FracAtlas (Abedeen et al. 2023). Fractures are commoner"
+    " at some body sites, so the site alone partly predicts the label, and it defines the subtypes"
+    " of fracture. There are no patient ids, so the groups are runs of ids and near-duplicates."
     " Damaged or doubly filed images were left out, as were near-duplicates with opposite labels,"
-    " and the normal images may be a sample."
+    " and any normal images beyond the study's sample."
 )
 ELSEWHERE = "it by way of doi:10.1038/s41597-023-02432-4"
 SITES = ["hand", "leg", "hip", "shoulder"]

@@ -26,6 +26,9 @@ FIELD_MM, SIDE = 40, 64
 WINDOW_HU = (-1000, 400)
 VOTES = {1: "benign", 2: "benign", 3: "unsure", 4: "malignant", 5: "malignant"}
 CREDIT = "Votes are radiologists' opinions of malignancy, from LIDC-IDRI (Armato et al. 2011)."
+CREDIT += (
+    " A label is the side of 3 on which their median rating falls, and a median of 3 is left out."
+)
 SUBTLETY = "What stands in for a difficulty score is one reader's rating of subtlety."
 
 

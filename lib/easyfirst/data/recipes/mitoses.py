@@ -35,11 +35,11 @@ FIRST_OF_GROUP = """
 1482 1518 1527 1533 1609 1662 1676 1726 1744 1759 1770 1795 1805 1874 1880 2011 2068 2102
 """
 ABOUT = (
-    "The images are H&E crops of dividing cells, 128 pixels across. Those of AtNorM-MD (Banerjee et"
-    " al. 2026) are mostly from canine tumours, and each was called by five pathologists. It names"
-    " no slides, so its groups are inferred. The external images are AMi-Br's MIDOG21 rows (Bertram"
-    " et al.), from human breast cancer, and were called by three. The slides are from Aubreville"
-    " et al. 2023."
+    "The images are H&E crops of mitotic figures, 128 pixels across, from the slides of Aubreville"
+    " et al. 2023. Those of AtNorM-MD (Banerjee et al. 2026) are mostly from canine tumours, and"
+    " five pathologists called each normal or atypical. It does not say which slide a crop is from,"
+    " so its groups are inferred. The external images are AMi-Br's MIDOG21 rows (Bertram et al."
+    " 2025), from human breast cancer, and were called by three."
 )
 
 
