@@ -80,7 +80,7 @@ def test_it_gives_the_interval_of_the_arrays_and_a_folder_that_compare_and_plan_
     old, new = (logits_of(labels, skill, seeds) for skill in (1, 1.4))
     frames = {
         "old": frame_of(labels, softmax(old, -1), fold=fold),
-        "new": frame_of(labels, new, fold=fold),
+        "new": frame_of(labels, new, fold=fold + 1),
     }
     frames["new"] = frames["new"].sample(frac=1, random_state=0)
     out = tmp_path / "out"
@@ -132,6 +132,7 @@ def logit(p):
     ("respell", "kind"),
     [
         (lambda f: one_column(f, "score"), "probabilities"),
+        (lambda f: one_column(f, "score", lambda p: p.mask(p == p.min(), -1e-9)), "probabilities"),
         (lambda f: one_column(f, "P_Malignant"), "probabilities"),
         (lambda f: f.drop(columns="malignant"), "probabilities"),
         (lambda f: one_column(f, "score", logit), "logits"),
@@ -192,7 +193,7 @@ FOLD = np.tile(np.arange(240) // 4 % 3, 3)
         (lambda f: pd.concat([f, f[:4]]), r"several rows for 4 images, such as 'scan0000.png'"),
         (
             lambda f: f.replace({"image": {"scan0003.png": "x.png"}}),
-            r"row 3: 'x.png' is not one image",
+            r"row 3: 'x.png' matches none",
         ),
         (lambda f: f.assign(image="x" + f.image), r"(?s)240 times.*'xscan0000.png'"),
         (
@@ -268,6 +269,9 @@ def test_an_external_site_is_judged_apart(tmp_path, each_fold):
     assert easyfirst("compare", tmp_path).stdout == (tmp_path / "verdict.csv").read_text()
     with pytest.raises(UserError, match="'new', seed 1, is missing 1 image"):
         library.judge(labels, frames | {"new": frames["new"][:-1]}, **keys)
+    turned = pd.concat([inside, *(each.rename(columns={"a": "b", "b": "a"}) for each in parts)])
+    with pytest.raises(UserError, match="swapped classes: on 120 images"):
+        library.judge(labels, frames | {"new": turned}, **keys)
     with pytest.raises(UserError, match="1 patient would be both external and not, such as 'p0'"):
         library.judge(labels.replace({"patient": {"p179": "p0"}}), frames, **keys)
 

@@ -164,7 +164,8 @@ def pool(folders: Sequence[Path]) -> tuple[list[Pooled], float]:
     shared = {key: own for key, own in having.items() if len(own) > 1}
     if not shared:
         raise UserError(
-            "No two of these studies have a planned comparison, with an interval, in common."
+            "No two of these studies have a planned comparison, with an interval, in common. Each"
+            " needs the same arm against the same baseline."
         )
     for name in (name for name in studies if not any(name in own for own in shared.values())):
         notice(f"{name} has no planned comparison in common with the others, so it is left out.")

@@ -199,7 +199,10 @@ def _open_sources(data: Data, given: Inputs) -> tuple[Any, Any]:
             " `Study.from_frame`. `easyfirst compare`, `plan` and `pool` read its folder."
         )
     if not (data.images or data.features):
-        raise UserError("data: give `images` or `features` to train on, or a `recipe`.")
+        raise UserError(
+            "data: give `images` or `features` to train on, or a `recipe`. Only `easyfirst judge`"
+            " needs none."
+        )
     paths = [("images", data.images), ("features", data.features)]
     paths += [("join", join.table) for join in data.join]
     paths[:0] = [("table", path) for path in table_files(data)]

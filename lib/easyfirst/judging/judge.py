@@ -112,8 +112,16 @@ def _caveats(table: pd.DataFrame, study: Labelled) -> Iterator[str]:
     if seeds.max() == 1 == len(seeds):
         yield "With one seed, the intervals speak of this trained model, and not of its method."
     elif 1 == seeds.min() < seeds.max():
-        lone = quoted(list(seeds.index[seeds == 1]))
-        yield f"With one seed, {lone} stands for that trained model, and not for its method."
+        for lone in seeds.index[seeds == 1]:
+            yield f"With one seed, '{lone}' stands for that trained model, and not for its method."
+    is_hard = (
+        table.filter(regex="^p_").isin([0, 1]).all(axis=1).groupby(table.arm, sort=False).all()
+    )
+    for arm in is_hard.index[is_hard]:
+        yield (
+            f"The scores of '{arm}' are all 0 or 1, so its AUC is that of its answers, and lower"
+            " than its probabilities would give. Check that they are not a copy of the labels."
+        )
     if not (study.data.group and (study.data.recipe or labels.table.patient.duplicated().any())):
         yield ungrouped(study.data)
     if absent := sorted(set(labels.classes) - set(table.label[table.split == "test"].unique())):
@@ -151,6 +159,8 @@ def _split_table(table: pd.DataFrame, study: Labelled) -> pd.DataFrame:
 
 
 def _refuse_to_replace(out: Path, settings: Settings, given: Any) -> None:
+    if out.is_file():
+        raise UserError(f"{out} is a file. Give a folder for the results.")
     is_a_study = (out / predictions.FILE).exists() and (out / outputs.SETTINGS).exists()
     was_judged = (read_json(out / facts.FILE) or {}).get("made elsewhere")
     if (out / "store" / "stages").exists() or (is_a_study and not was_judged):

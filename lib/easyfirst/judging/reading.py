@@ -13,10 +13,10 @@ from easyfirst.data.tables.sheet import Sheet, matches, read_file
 from easyfirst.data.tables.text import each, messages_for, number, plain_form, tidy
 from easyfirst.errors import UserError, listing, quoted
 from easyfirst.files import from_text
-from easyfirst.judging.scores import as_probabilities
+from easyfirst.judging.scores import as_probabilities, refuse_mixed
 from easyfirst.settings import Data
 
-KEYS = ("image", "arm", "seed", "fold", "prediction")
+KEYS = ("image", "arm", "seed", "fold", "prediction", "label")
 TIMES_THE_LIMITS = 5  # of a label table, since every model has a row for every image
 NONE = -1  # as `named`, where a model names no class
 
@@ -25,7 +25,9 @@ class Part(NamedTuple):
     """One arm's rows of one table."""
 
     arm: str
-    rows: pd.DataFrame  # `source`, `row`; `image`, `seed` and `fold` as text; the class `named`
+    rows: (
+        pd.DataFrame
+    )  # `source`, `row`; `image`, `seed` and `fold` as text; the classes `named`, `stated`
     probabilities: np.ndarray
     kind: str  # what its scores were taken for
 
@@ -60,15 +62,17 @@ def _column(sheet: Sheet, *names: str) -> str | None:
 def _score_columns(sheet: Sheet, classes: list[str]) -> dict[int, str]:
     """By the class's place."""
     source, header = sheet.places.source.iloc[0], list(sheet.cells)
-    found = {
-        k: column
-        for k, name in enumerate(classes)
-        if (column := _column(sheet, f"p_{name}", *[name] * (plain_form(name) not in KEYS)))
-    }
-    if not found and len(classes) == 2 and (column := _column(sheet, "score")):
-        found = {1: column}
+    found = {}
+    for k, name in enumerate(classes):
+        names = [f"p_{name}", f"p_{name}.0", *[name] * (plain_form(name) not in KEYS)]
+        names += ["score"] * (len(classes) == 2 and k == 1)
+        if (own := list(dict.fromkeys(filter(None, (_column(sheet, n) for n in names)))))[1:]:
+            raise UserError(f"{source}: {quoted(own)} could each be the score. Keep one of them.")
+        found |= {k: own[0]} if own else {}
     if strange := [n for n in header if n.lower().startswith("p_") and n not in found.values()]:
-        raise UserError(f"{source} has {quoted(strange)}, and the classes are {quoted(classes)}.")
+        raise UserError(
+            f"{source} has {quoted(strange)}, and the classes are {quoted(classes)}. Rename it."
+        )
     if len(found) < (1 if len(classes) == 2 else len(classes)):
         wanted = f"one for '{classes[1]}', named so, or 'p_{classes[1]}' or 'score'"
         lacking = [name for k, name in enumerate(classes) if k not in found]
@@ -100,7 +104,7 @@ def _faults(rows: pd.DataFrame, scores: np.ndarray, sheet: Sheet) -> Iterator[st
     yield from messages_for(
         rows[~np.isfinite(scores).all(axis=1)],
         lambda row: f"a score of '{row.image}' is blank, NaN, infinite or not a number",
-        "Predict it again, or leave the image out of every arm",
+        "Give a plain number, or leave the image out of every arm",
     )
     for key in ("image", "arm", "seed"):
         if key == "image" or (_column(sheet, key) and len(rows[key].cat.categories) > 1):
@@ -108,12 +112,16 @@ def _faults(rows: pd.DataFrame, scores: np.ndarray, sheet: Sheet) -> Iterator[st
             yield from messages_for(blank, lambda row: f"the {row.key} is blank", "Fill it in")
 
 
+def _places(texts: pd.Series, classes: list[str]) -> np.ndarray:
+    """`NONE` for a text that is no class."""
+    return pd.Index(map(plain_form, classes)).get_indexer(texts.cat.categories)[texts.cat.codes]
+
+
 def _named(rows: pd.DataFrame, classes: list[str]) -> np.ndarray | None:
     """The classes in the column `prediction`, unless it is blank throughout."""
     if (rows.prediction == "").all():
         return None
-    places = pd.Index(map(plain_form, classes)).get_indexer(rows.prediction.cat.categories)
-    named = places[rows.prediction.cat.codes]
+    named = _places(rows.prediction, classes)
     if problems := messages_for(
         rows[named == NONE],
         lambda row: f"the prediction '{row.prediction}' is not a class",
@@ -139,8 +147,11 @@ def parts_of(sheet: Sheet, arm: str, classes: list[str]) -> Iterator[Part]:
     for name in rows.arm.unique():
         own = rows[is_own := (rows.arm == name).to_numpy()]
         where = f"{own.source.iloc[0]}{f', the arm {name!r}' if name else ''}"
+        refuse_mixed(scores[is_own], own.seed.cat.codes.to_numpy(), where)
         probabilities, kind, has_a_cut = as_probabilities(scores[is_own], list(columns), where)
         if (named := _named(own, classes)) is None:
             named = probabilities.argmax(axis=1) if has_a_cut else np.full(len(own), NONE)
-        kept = own[["source", "row", "image", "seed", "fold"]].assign(named=named)
+        kept = own[["source", "row", "image", "seed", "fold"]].assign(
+            named=named, stated=_places(own.label, classes)
+        )
         yield Part(name or arm, kept, probabilities, kind)

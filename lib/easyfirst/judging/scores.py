@@ -9,6 +9,8 @@ from easyfirst.statistics import influence
 
 ROUNDING = 0.011  # how far each rounded probability may take their sum from one
 SURE = 15  # a logit past which probabilities would soon round to one number
+SLIP = 1e-5  # of arithmetic, past 0 or 1
+NEARLY_ALL, ENOUGH = 0.9, 20  # of a seed's rows
 CLEARLY = 3.5  # standard errors
 RANKS = "scores that only rank the images, since probabilities end at 1 and logits take both signs"
 
@@ -21,6 +23,19 @@ def _without_ties(logits: np.ndarray) -> np.ndarray:
         values, ranks = np.unique(sign * logits[far], return_inverse=True)
         logits[far] = sign * (SURE + 3 * (1 + ranks) / max(1, len(values)))
     return expit(logits)
+
+
+def refuse_mixed(scores: np.ndarray, seeds: np.ndarray, where: str) -> None:
+    """Probabilities with a few other values among them must not all pass for logits."""
+    is_within = (np.abs(scores - 0.5) <= 0.5 + SLIP).all(axis=1)
+    sizes, within = np.bincount(seeds), np.bincount(seeds, is_within)
+    if not is_within.all() and ((within >= NEARLY_ALL * sizes) & (sizes >= ENOUGH)).any():
+        odd = scores[~is_within].ravel()
+        raise UserError(
+            f"{where}: the scores look like probabilities, but {(~is_within).sum():,} rows lie"
+            f" outside 0 to 1, such as one with {odd[np.abs(odd - 0.5).argmax()]:.3g}. Give every"
+            " row probabilities, or every row logits."
+        )
 
 
 def _of_one_column(scores: np.ndarray) -> tuple[np.ndarray, str, bool]:
@@ -39,6 +54,8 @@ def as_probabilities(
 
     `scores` has a column for each of `classes`, which may be only one of two.
     """
+    if (np.abs(scores - 0.5) <= 0.5 + SLIP).all():
+        scores = scores.clip(0, 1)
     if len(classes) == 1:
         own, kind, has_a_cut = _of_one_column(scores[:, 0])
         return np.c_[1 - own, own][:, :: 1 if classes == [1] else -1], kind, has_a_cut
@@ -50,7 +67,8 @@ def as_probabilities(
         odd = sums[np.abs(sums - 1) > slack]
         raise UserError(
             f"{where}: the scores lie between 0 and 1, but {len(odd):,} rows do not add up to 1,"
-            f" such as one with {odd[0]:.3g}. Divide each row by its sum, or give the logits."
+            f" such as one with {odd[0]:.3g}. If they are a sigmoid for each class, divide each row"
+            " by its sum."
         )
     rest = (np.delete(scores, k, axis=1) for k in classes)
     odds = [

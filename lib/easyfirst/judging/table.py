@@ -13,8 +13,10 @@ from easyfirst.errors import UserError, counted, in_a_sentence, listing, quoted
 from easyfirst.evaluation.predictions import NAMED
 from easyfirst.judging.reading import NONE, Part
 from easyfirst.judging.scores import misplaced
+from easyfirst.statistics import influence
 
 UNKNOWN, UNLABELLED = -1, -2
+IN_STEP = 0.75  # the least AUC of scores for their own predictions, whose thresholds may vary
 FEW = 3  # examples in a message
 
 
@@ -35,7 +37,7 @@ def _places(names: Sequence[str], labels: Labels) -> np.ndarray:
     found = {name: known[name] for name in names if name in known}
     if rest := [name for name in names if name not in known]:
         files = Names(list(known))
-        for spell in (str, without_extension):
+        for spell in (str, without_extension, lambda name: name.removesuffix(".0")):
             candidates = files.resolve([spell(name) for name in rest], [])
             found |= {n: known[own[0]] for n in rest if len(own := candidates[spell(n)]) == 1}
             rest = [name for name in rest if not candidates[spell(name)]]
@@ -76,7 +78,7 @@ class _Rows:
         _refuse(
             messages_for(
                 part.rows[place == UNKNOWN].drop_duplicates("image"),
-                lambda row: f"'{row.image}' is not one image of the study's labels",
+                lambda row: f"'{row.image}' matches none of the labels' images, or several",
                 f"Name the images as the labels do, such as '{labels.table.image.iloc[0]}'",
             )
         )
@@ -93,7 +95,7 @@ class _Rows:
 def _settle_folds(given: _Rows) -> None:
     """Numbers them from 1. An external image with none is in fold 0."""
     rows = given.rows
-    rows["k"] = _numbered(rows.fold, 1)
+    rows["k"] = rows.groupby("arm").fold.transform(lambda own: _numbered(own, 1)).astype(int)
     inside = rows[~rows.is_external]
     if inside.k[inside.k > 0].nunique() < 2:
         rows["k"] = rows.k.where(rows.is_external & (rows.k.max() > 1), 1)
@@ -109,13 +111,20 @@ def _settle_folds(given: _Rows) -> None:
             f"{counted(len(parted), 'patient')} would be tested in two folds, such as"
             f" {quoted(parted[:FEW].tolist())}. Each patient needs one fold, the same for every arm"
             " and seed, or a model is tested on a patient that it was trained on. If instead every"
-            " fold's model scored the same held-out images, call that column `seed`."
+            " fold's model scored the same held-out images, name their site in `data.external`, or"
+            " call that column `seed`."
         )
     fold_of = pairs.set_index("place").k
     has_none = (rows.k == 0) & ~rows.is_external
     lacking = rows.arm[has_none].unique()
     if len(mixed := rows[has_none & rows.arm.isin(pairs.arm.unique())]) or pairs.empty:
-        _refuse(messages_for(mixed, lambda _: "the fold is blank", "Fill it in"))
+        _refuse(
+            messages_for(
+                mixed,
+                lambda _: "the fold is blank",
+                "Fill it in, or name the site in `data.external`",
+            )
+        )
         raise UserError("Only the external images have folds. Give the others theirs.")
     if len(lacking):
         names = quoted([given.arms[arm] for arm in lacking])
@@ -146,8 +155,11 @@ def _missing_or_repeated(given: _Rows) -> Iterator[str]:
         if len(absent := np.unique(every[counts == 0] // folds)):
             missing.append(f"{model} is missing {given.some(absent)}.")
     cures = (
-        "Give each model one row an image. If they are different models, add `arm` or `seed`.",
-        "Every model must be judged on the same images. Predict those, or leave them out of all.",
+        "Give each model one row an image. If they are different models, add `arm` or `seed`, or"
+        " give the files or frames different names.",
+        "Every model must be judged on the same images. Predict those, or leave them out of all."
+        + " An external image needs a row for each fold, or one with a blank fold."
+        * (outside.k.nunique() > 1),
     )
     for found, cure in zip((repeated, missing), cures, strict=True):
         more = [f"So it is for {counted(len(found) - FEW, 'more model')}."] * (len(found) > FEW)
@@ -191,13 +203,14 @@ def _settle_seeds(given: _Rows) -> None:
 
 
 def _swapped(given: _Rows, classes: list[str], targets: np.ndarray) -> Iterator[str]:
-    """An external site may truly turn a model round, so only the test images count."""
     rows, patients = given.rows.reset_index(drop=True), pd.factorize(given.images.patient)[0]
     place, named, found = rows.place.to_numpy(), rows.named.to_numpy(), dict[int, list[str]]()
-    for (arm, seed), own in rows[~rows.is_external].groupby(["arm", "seed"], observed=True):
-        folds = [each.index for _, each in own.groupby("k")] if own.k.nunique() > 1 else []
-        checks = [(targets[place[at]], at, "its scores") for at in (own.index, *folds)]
-        checks += [(named[own.index], own.index, "its `prediction`")] * int(own.named.min() > NONE)
+    for (arm, seed), own in rows.groupby(["arm", "seed"], observed=True):
+        sets = [each.index for _, each in own.groupby(["is_external", "k"])]
+        sets[:0] = [own.index[~own.is_external]] * (len(sets) > 1)
+        checks = [(targets[place[at]], at, "its scores") for at in sets]
+        if len(classes) > 2 and own.named.min() > NONE:
+            checks.append((named[own.index], own.index, "its predictions"))
         for truth, at, what in checks:
             if wrong := misplaced(truth, patients[place[at]], given.probabilities[at]):
                 pairs = [f"'{classes[k]}' for '{classes[other]}'" for k, other in wrong.items()]
@@ -208,8 +221,35 @@ def _swapped(given: _Rows, classes: list[str], targets: np.ndarray) -> Iterator[
                 break
     for first, *rest in found.values():
         more = f" So it is for {counted(len(rest), 'more seed')}." if rest else ""
-        positive = f" `score` is that of '{classes[1]}'." if len(classes) == 2 else ""
+        positive = (
+            f" `score` is that of '{classes[1]}', unless `data.positive` names the other."
+            if len(classes) == 2
+            else ""
+        )
         yield f"{first}{more} Check the columns' names.{positive}"
+
+
+def _contradictions(given: _Rows, classes: list[str], targets: np.ndarray) -> Iterator[str]:
+    """Of the labels, by a table's own `label`; and of two classes' scores, by its `prediction`."""
+    rows = given.rows.reset_index(drop=True)
+    yield from messages_for(
+        rows[(rows.stated > NONE) & (rows.stated != targets[rows.place])].drop_duplicates("place"),
+        lambda row: (
+            f"the label of '{row.image}' is '{classes[row.stated]}', and the study's is not"
+        ),
+        "Check that the names are the study's. If they are, remove the column `label`",
+    )
+    for (arm, seed), own in (
+        rows.groupby(["arm", "seed"], observed=True) if classes[2:] == [] else []
+    ):
+        said, scores = own.named.to_numpy(), given.probabilities[own.index, 1]
+        if set(np.unique(said)) == {0, 1} and influence(said == 1, scores)[0] < IN_STEP:
+            yield (
+                f"{given.model(arm, seed)} has a `prediction` that does not follow its scores. Are"
+                f" the classes swapped? The score is that of '{classes[1]}', and not the"
+                " confidence."
+            )
+            return
 
 
 def _one_class(given: _Rows, targets: np.ndarray) -> Iterator[str]:
@@ -230,6 +270,7 @@ def join(parts: Sequence[Part], labels: Labels) -> Joined:
     _settle_folds(given)
     _refuse([*_missing_or_repeated(given), *_on_both_sides(given), *_one_class(given, targets)])
     _settle_seeds(given)
+    _refuse(_contradictions(given, classes, targets))
     _refuse(_swapped(given, classes, targets))
 
     def texts(

@@ -139,8 +139,8 @@ def figures_in_words(title: str, table: pd.DataFrame) -> str:
         for row in table[:3].itertuples()
         if not (row.Index and np.isnan(row.value))
     ]
-    return f"On the test images, {title} had {in_a_sentence(said)}{', each' * bool(said[1:])} out"
-    " of 100."
+    each = ", each" * bool(said[1:])
+    return f"On the test images, {title} had {in_a_sentence(said)}{each} out of 100."
 
 
 def own_figures(study: Study, arm: str) -> str:
@@ -175,10 +175,11 @@ def kappas_in_short(table: pd.DataFrame, title: wording.Titles, slots: bool) -> 
     said = []
     for (split, reading), own in table.assign(r=readings).groupby(["split", "r"], sort=False):
         first, *rest = map(title, own.arm)
-        gap = kappa_gap(*own.iloc[0][["difference", "low", "high"]], "95% interval ")
+        gap, low, high = own.iloc[0][["difference", "low", "high"]]
         like = f" So it is for {in_a_sentence(rest)}." if rest else ""
         said.append(
-            f"On the {split} images, the model from {first} {reading} {_readers(slots)}.{like}"
+            f"On the {split} images, the model from {first} {reading} {_readers(slots)}: a"
+            f" difference in kappa of {kappa_gap(gap, low, high, '95% interval ')}.{like}"
         )
     return said
 

@@ -180,8 +180,8 @@ def unplanned(study: Finished, exhibits: Exhibits) -> str:
     if len(rows) <= SHORT:
         return exhibits.table(table, caption)
     words = [f"'{word}' for {count}" for word, count in Counter(row[-1] for row in rows).items()]
-    said = f"There were {len(rows)}, with {percent(level)} intervals. The verdict is"
-    f" {in_a_sentence(words)}."
+    said = f"There were {len(rows)}, with {percent(level)} intervals."
+    said += f" The verdict is {in_a_sentence(words)}."
     if gains := [str(row[1]).lower() for row in rows if row[-1] == HELPS]:
         said += f" The gains are {in_a_sentence(list(dict.fromkeys(gains)))}."
     said += " `verdict.csv` lists them all, and the notebooks describe their methods."

@@ -109,7 +109,9 @@ def load_settings(
     file = file.absolute()
     tree = _parse(file.read_bytes(), file.name)
     if not isinstance(tree, dict):
-        raise UserError(f"{file.name} should hold keys such as `data:` and `seeds:`.")
+        raise UserError(
+            f"{file.name} should be a study file in YAML, with keys such as `data:` and `seeds:`."
+        )
     tree.setdefault("name", file.stem)
     if "options" in tree:
         tree["options"] = _parse(file.read_bytes(), file.name, _OptionLoader)["options"] or {}
