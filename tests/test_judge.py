@@ -218,8 +218,21 @@ FOLD = np.tile(np.arange(240) // 4 % 3, 3)
         (lambda f: swap(f.assign(fold=FOLD), FOLD == 1), "swapped classes: on 80 images"),
         (
             lambda f: f.assign(prediction=np.where(f.benign > 0.5, *TWO[::-1])),
-            "`prediction` clearly",
+            "does not follow its scores",
         ),
+        (
+            lambda f: one_column(f, "score", lambda p: np.maximum(p, 1 - p)).assign(
+                prediction=np.where(f.benign > 0.5, *TWO)
+            ),
+            "not the confidence",
+        ),
+        (lambda f: f.assign(score=f.benign), "'malignant', 'score' could each be the score"),
+        (lambda f: one_column(f, "score", lambda p: p.mask(p.index < 9, -1)), "9 rows lie outside"),
+        (
+            lambda f: one_column(f, "score", lambda p: p.mask(f.seed == 1, logit(p))),
+            "look like probabilities",
+        ),
+        (lambda f: f.assign(label="benign"), "(?s)120 times.*the label of 'scan0002.png'"),
         (lambda f: f.assign(prediction=1), "the prediction '1' is not a class"),
         (lambda f: f[f.seed < 2], "'old' has 3 and 'new' has 2"),
         (lambda f: f.assign(benign=f.benign / 2), "do not add up to 1"),

@@ -62,7 +62,7 @@ def _column(sheet: Sheet, *names: str) -> str | None:
 def _score_columns(sheet: Sheet, classes: list[str]) -> dict[int, str]:
     """By the class's place."""
     source, header = sheet.places.source.iloc[0], list(sheet.cells)
-    found = {}
+    found: dict[int, str] = {}
     for k, name in enumerate(classes):
         names = [f"p_{name}", f"p_{name}.0", *[name] * (plain_form(name) not in KEYS)]
         names += ["score"] * (len(classes) == 2 and k == 1)
