@@ -3,10 +3,10 @@
 import csv
 import os
 import re
+import sys
 import unicodedata
 from collections.abc import Iterable, Sequence
 from fnmatch import fnmatchcase
-from functools import lru_cache
 from itertools import islice
 from pathlib import Path
 from typing import Any, NamedTuple
@@ -206,11 +206,16 @@ def _even(row: list[Any], width: int) -> list[Any]:
     return [*row, *[None] * (width + 2 - len(row))]
 
 
+def _tidied(cells: tuple[Any, ...]) -> list[Any]:
+    """With one copy of each text. Plain ASCII only needs its ends trimmed, which is much faster."""
+    if None not in cells and (text := "".join(cells)).isascii() and "\0" not in text:
+        return list(map(sys.intern, map(str.strip, cells)))
+    return [cell and sys.intern(tidy(cell)) for cell in cells]
+
+
 def _cells(path: Path, name: str, top: int, width: int, rows: Rows, times: int) -> pd.DataFrame:
     """By row number. A short row ends in None."""
     blocks, count = [pd.DataFrame(dtype=object)], top
-    # The cache also keeps one copy of each text.
-    tidied = lru_cache(2**18)(lambda cell: cell and tidy(cell))
     while True:
         block: list[list[str]] = []
         try:
@@ -225,7 +230,7 @@ def _cells(path: Path, name: str, top: int, width: int, rows: Rows, times: int) 
         lengths = set(map(len, block))
         if len(lengths) > 1 or max(lengths) > width + 2:
             block = [_even(row, width) for row in block]
-        columns = (list(map(tidied, column)) for column in zip(*block, strict=True))
+        columns = map(_tidied, zip(*block, strict=True))
         blocks.append(pd.DataFrame(dict(enumerate(columns)), dtype=object))
     cells = pd.concat(blocks).set_axis(range(top + 1, count + 1))
     return (
