@@ -15,8 +15,9 @@ from scipy.stats import norm
 from easyfirst.analysis.comparisons import compare_scores
 from easyfirst.analysis.confidence import AFTER_PICKING
 from easyfirst.analysis.finished import Finished
-from easyfirst.analysis.performance import METRICS, at_least_wilsons, figure_of
+from easyfirst.analysis.performance import USUAL, at_least_wilsons
 from easyfirst.analysis.planning import Forecast
+from easyfirst.evaluation.metric import METRICS
 from easyfirst.evaluation.metrics import auc, decide
 from easyfirst.evaluation.predictions import scores_of
 from easyfirst.statistics import compare, evidence_from, interval
@@ -105,7 +106,7 @@ def own_interval_of(metric, images, probabilities, threshold, external):
 
     def measure(seed, fold, rows):
         own = probabilities[seed, fold, rows]
-        value, parts = figure_of(metric, labels[rows], own, decide(own, threshold))
+        value, parts = METRICS[metric]().measure(labels[rows], own, decide(own, threshold))
         return np.array([value, 0]), parts
 
     gather = partial(evidence_from, measure, seeds, labels, images.group)
@@ -174,7 +175,10 @@ def coverage(repeats=500):
         "slides, a weak model": partial(of_slides, separation=1.5),
     }
     rows = {
-        (name, words): {metric: held(case, metric, design, repeats, rng) for metric in METRICS}
+        (name, words): {
+            metric: held(case, metric, design, repeats, rng)
+            for metric in (each.name for each in USUAL)
+        }
         for name, design in designs.items()
         for words, case in cases.items()
     }

@@ -130,7 +130,7 @@ def test_an_arm_is_scored_by_its_own_cohort_with_no_study(study):
     study.train("own", [Stage(own.train)], cohort=own)
     store = Store(study.out)
     cohorts, ledger = CohortRecords(store.folder / "cohorts"), Ledger(study.ledger.folder)
-    results = Results(store, cohorts, ledger.runs, [0, 1], study.out)
+    results = Results(store, cohorts, ledger.runs, [0, 1], study.out, study.settings)
     areas = [roc_auc_score(own.test.target, run[:, 1]) for run in results.test_probabilities("own")]
     assert results.test_auc("own") == pytest.approx(np.mean(areas))
     assert results.test_auc("own") == pytest.approx(1 - results.test_auc("vanilla"))

@@ -14,7 +14,7 @@ import pytest
 from dicom_files import dicom
 from easyfirst import Stage, Study
 from easyfirst.analysis.readers import from_counts
-from easyfirst.analysis.reference import reference_auc
+from easyfirst.analysis.reference import reference_value
 from easyfirst.data.images.decode import decode
 from easyfirst.data.recipes import fracatlas, lidc, mitoses, run_recipe, simulated_elbow
 from easyfirst.errors import UserError
@@ -168,7 +168,7 @@ def test_lidc_ct_reads_as_documented():
         257,
         410,
     )
-    assert reference_auc(cohort) == pytest.approx(0.965, abs=5e-4)
+    assert reference_value(cohort) == pytest.approx(0.965, abs=5e-4)
 
 
 @needs_shared

@@ -140,8 +140,8 @@ def run(arguments: argparse.Namespace) -> None:
         print(warning, file=sys.stderr)
     if not is_tuned_on(study.settings, study.cohorts):
         print(
-            "Warning: the data or the folds have changed since `easyfirst tune`, so its ranking is"
-            " left out of the results. Tune again to have one.",
+            "Warning: the data, the folds or the metric have changed since `easyfirst tune`, so its"
+            " ranking is left out of the results. Tune again to have one.",
             file=sys.stderr,
         )
     if arguments.dry_run:

@@ -9,7 +9,7 @@ import pandas as pd
 from numpy.typing import ArrayLike
 from scipy.special import stdtrit
 
-from easyfirst.evaluation.metrics import scored_classes
+from easyfirst.evaluation.metric import AUC, Metric
 
 # benchmarks/intervals.py measures the false alarms that these allow.
 FEWEST_PATIENTS = 5  # of each class
@@ -36,8 +36,9 @@ class Comparison:
     patient_variance: float = np.nan
     note: str = ""
     confidence: float = 0.95
-    baseline: float = np.nan  # the AUC of the arm that is subtracted
+    baseline: float = np.nan  # the value of the arm that is subtracted
     margin: float = field(default=np.nan, compare=False)  # if a verdict reads it against one
+    metric: Metric = field(default=AUC, compare=False, repr=False)
     evidence: "Evidence | None" = field(default=None, compare=False, repr=False)
 
     @property
@@ -57,8 +58,10 @@ class Evidence(NamedTuple):
     parts: np.ndarray  # (seeds, patients): each patient's influence on a seed's mean
     fewest: int  # the patients of the rarest class
     worth: float  # the fewest equal patients that a class is worth
-    baseline: float  # the second arm's AUC
+    baseline: float  # the second arm's value
     is_external: bool = False  # every fold's model scored the same images
+    metric: Metric = AUC
+    least: float = 0  # of the patients' variance: two models may differ on the very next image
 
 
 def compare(
@@ -95,6 +98,7 @@ def evidence_from(
     groups: ArrayLike | None,
     folds: ArrayLike | None = None,
     external_folds: int = 0,
+    metric: Metric = AUC,
 ) -> Evidence:
     """`measure` takes a seed's place, a fold's place, and the rows that its models scored.
 
@@ -103,16 +107,25 @@ def evidence_from(
     patient, fold = _patients(groups, len(targets)), _folds(folds, len(targets))
     if (pd.Series(fold).groupby(patient).nunique() > 1).any():
         raise ValueError("A group has images in two folds. Keep each patient in one.")
+    strata = metric.strata(targets)
     count = external_folds or fold.max() + 1
     figures, parts = np.empty((2, seeds, count)), np.zeros((seeds, patient.max() + 1))
     for k in range(count):
         rows = np.flatnonzero(fold == (0 if external_folds else k))
-        scale = _bessel(targets[rows], patient[rows]) if _is_classical(seeds, count) else 1
+        scale = _bessel(strata[rows], patient[rows]) if _is_classical(seeds, count) else 1
         for seed in range(seeds):
             figures[:, seed, k], influences = measure(seed, k, rows)
             parts[seed] += np.bincount(patient[rows], scale * influences, parts.shape[1]) / count
-    sizes, values = _class_sizes(targets, patient, fold), figures[0] - figures[1]
-    return Evidence(values, parts, *sizes, figures[1].mean(), bool(external_folds))
+    sizes, values = _class_sizes(strata, patient, fold), figures[0] - figures[1]
+    return Evidence(
+        values,
+        parts,
+        *sizes,
+        figures[1].mean(),
+        bool(external_folds),
+        metric,
+        metric.step(targets) ** 2,
+    )
 
 
 def _is_classical(seeds: int, folds: int) -> bool:
@@ -151,28 +164,11 @@ def compare_external(
     return interval(evidence, confidence, of_models)
 
 
-def influence(positive: np.ndarray, scores: np.ndarray) -> tuple[float, np.ndarray]:
-    """The AUC, and each image's part in its error. It takes one sort, and ties count a half."""
-    tie = np.unique(scores, return_inverse=True)[1]
-    positives, negatives = (np.bincount(tie, side) for side in (positive, ~positive))
-    m, n = positives.sum(), negatives.sum()
-    negatives_below = ((negatives.cumsum() - negatives / 2) / n)[tie]
-    positives_above = (1 - (positives.cumsum() - positives / 2) / m)[tie]
-    area = float(negatives_below[positive].mean())
-    return area, np.where(positive, (negatives_below - area) / m, (positives_above - area) / n)
-
-
 def _lead(targets: np.ndarray, one: np.ndarray, other: np.ndarray) -> Measured:
     """Two models' AUCs, and each image's part in the first minus the second."""
-    classes = scored_classes(targets, 2 if one.ndim == 1 else one.shape[1])
-    areas, parts = np.full(2, 0.0 if classes else np.nan), np.zeros(len(targets))
-    for k in classes:
-        (a, of_a), (b, of_b) = (
-            influence(targets == k, arm if arm.ndim == 1 else arm[:, k]) for arm in (one, other)
-        )
-        areas += np.array([a, b]) / len(classes)
-        parts += (of_a - of_b) / len(classes)
-    return areas, parts
+    both = (arm if arm.ndim == 2 else np.c_[-arm, arm] for arm in (one, other))
+    (a, of_a), (b, of_b) = (AUC.measure(targets, each, targets) for each in both)
+    return np.array([a, b]), of_a - of_b
 
 
 def _class_sizes(targets: np.ndarray, patient: np.ndarray, fold: np.ndarray) -> tuple[int, float]:
@@ -193,7 +189,7 @@ def _obstacle(evidence: Evidence, of_models: bool) -> str:
     """Why there can be no interval, if there cannot."""
     needed = max(FEWEST_PATIENTS, FEWEST_IN_A_FOLD * _test_sets(evidence))
     if np.isnan(evidence.values).any():
-        return "the test images are all of one class, so the AUC is undefined"
+        return f"the test images are all of one class, so the {evidence.metric.words} is undefined"
     if len(evidence.values) < 2 and not of_models:
         return "one seed cannot give an interval"
     if evidence.fewest < needed:
@@ -232,10 +228,14 @@ def recurring_by_patient(evidence: Evidence) -> np.ndarray:
     return correction(evidence) * products / (seeds * (seeds - 1))
 
 
+def recurring(evidence: Evidence) -> float:
+    """The patients' variance that no number of seeds removes."""
+    return max(evidence.least, recurring_by_patient(evidence).sum())
+
+
 def passing(evidence: Evidence) -> float:
     """On one split, the part of the variance between seeds that is their noise on the patients."""
-    recurring = max(0, recurring_by_patient(evidence).sum())
-    noise = (evidence.parts**2).sum() / len(evidence.parts) - recurring
+    noise = (evidence.parts**2).sum() / len(evidence.parts) - recurring(evidence)
     return float(np.clip(noise, 0, evidence.values.var(ddof=1)))
 
 
@@ -255,27 +255,28 @@ def variance_terms(evidence: Evidence) -> tuple[Term, Term]:
     """The variance from training, and that from the patients."""
     values, parts = evidence.values, evidence.parts
     (seeds, folds), sets, counted = values.shape, _test_sets(evidence), effective_patients(evidence)
-    unbiased, recurring = correction(evidence), max(0, recurring_by_patient(evidence).sum())
+    unbiased, lasting = correction(evidence), recurring(evidence)
     if seeds == 1:  # the models are taken as given
-        return (0, 1), (recurring, counted - sets)
+        return (0, 1), (lasting, counted - sets)
     if sets > 1:
         # A few folds can show less spread than the sampling of their test images must cause.
         sampling = unbiased * (parts**2).sum() / seeds
         between_folds = max(values.var(axis=1, ddof=1).mean() / folds, sampling)
         training = (between_folds / seeds, seeds * (folds - 1))
         # Only what recurs from seed to seed is the patients'. They are trained on too, hence the 2.
-        return training, ((2 - 1 / seeds) * recurring, counted - sets)
+        return training, ((2 - 1 / seeds) * lasting, counted - sets)
     training = (values.var(axis=0, ddof=1).mean() / (folds * seeds), folds * (seeds - 1))
     if folds == 1:  # Obuchowski and Rockette's form, with seeds for readers
         again = counted_again(seeds) * passing(evidence) / seeds
-        return training, (recurring + again, counted - sets)
+        return training, (lasting + again, counted - sets)
     # Each fold's training set has luck of its own, which no number of seeds removes.
     of_folds = (values.mean(axis=0).var(ddof=1) / folds, folds - 1)
     if _has_few_folds(evidence):
         training = max(training, of_folds, key=lambda term: student_reach([term], 0.95, False))
     else:
         training = max(training, of_folds)
-    return training, (unbiased * (parts.mean(axis=0) ** 2).sum(), counted - sets)
+    patients = max(evidence.least, unbiased * (parts.mean(axis=0) ** 2).sum())
+    return training, (patients, counted - sets)
 
 
 def interval(evidence: Evidence, confidence: float = 0.95, of_models: bool = False) -> Comparison:
@@ -284,7 +285,14 @@ def interval(evidence: Evidence, confidence: float = 0.95, of_models: bool = Fal
     (seeds, folds), mean = evidence.values.shape, float(evidence.values.mean())
     patients, baseline = evidence.parts.shape[1], float(evidence.baseline)
     found = Comparison(
-        mean, np.nan, np.nan, seeds, patients, confidence=confidence, baseline=baseline
+        mean,
+        np.nan,
+        np.nan,
+        seeds,
+        patients,
+        confidence=confidence,
+        baseline=baseline,
+        metric=evidence.metric,
     )
     if note := _obstacle(evidence, of_models):
         return replace(found, note=note)
@@ -293,8 +301,8 @@ def interval(evidence: Evidence, confidence: float = 0.95, of_models: bool = Fal
         half = student_reach([training, sampling], confidence, pooled=False)
     else:
         half = half_width([training, sampling], confidence, seeds, folds)
-    # An AUC lies between 0 and 1, so a baseline of 0.94 leaves room for a gain of 0.06.
-    lowest, highest = -baseline, 1 - baseline
+    # A baseline of 0.94 leaves room for a gain of 0.06.
+    lowest, highest = evidence.metric.lowest - baseline, 1 - baseline
     return replace(
         found,
         low=min(mean, max(lowest, mean - half)),

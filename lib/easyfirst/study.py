@@ -164,9 +164,8 @@ class Study:
             self._recorded,
             self.seeds,
             home,
+            self.settings,
             self.fold,
-            self.settings.folds,
-            self.settings.verdict_stage,
         )
 
     @property

@@ -67,8 +67,8 @@ def sensitivities(positive: np.ndarray, scores: np.ndarray) -> np.ndarray:
 def mean_roc(scores: Scores) -> pd.Series:
     """Sensitivity at each rate of false alarms, averaged over classes, seeds and folds."""
     curves = [
-        sensitivities(labels == k, probabilities[:, k])
+        sensitivities(*each)
         for _, labels, probabilities in _models(scores, scores.by_seed)
-        for k in metrics.scored_classes(labels, len(scores.classes))
+        for each in metrics.sides(labels, probabilities, scores.metric.ordered)
     ]
     return pd.DataFrame(curves, columns=FALSE_ALARMS).mean()

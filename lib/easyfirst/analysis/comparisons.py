@@ -15,16 +15,17 @@ import pandas as pd
 
 from easyfirst.analysis.picks import Picks, with_picks
 from easyfirst.data.splits import linked
-from easyfirst.errors import UserError, listing
+from easyfirst.errors import UserError, in_a_sentence, listing
+from easyfirst.evaluation.metric import Metric
 from easyfirst.evaluation.predictions import Scores, gather, scores_of
 from easyfirst.evaluation.results import Results
 from easyfirst.files import csv_text, from_text
-from easyfirst.statistics import Comparison, compare, compare_external
+from easyfirst.statistics import Comparison, Evidence, Measured, evidence_from, interval
 
 HELPS, HURTS = "helps", "hurts"
 NO_MATTER, INCONCLUSIVE = "no difference that matters", "inconclusive"
 FILE, ROLES = "comparisons.csv", ("baseline", "control", "other", "condition")
-SPLIT_OF = {"auc": "test", "external_auc": "external"}
+PREFIX = {"test": "", "external": "external_"}  # of the metric's name, for each split
 
 
 class Planned(NamedTuple):
@@ -39,6 +40,10 @@ class Planned(NamedTuple):
     steps: int | None = None
     against_steps: int | None = None
     of_models: bool = False  # an arm with one seed is taken as it is, and not as a method
+
+    @property
+    def split(self) -> str:
+        return "external" if self.metric.startswith(PREFIX["external"]) else "test"
 
     @classmethod
     def of(cls, cells: Mapping[Any, str]) -> "Planned":
@@ -58,19 +63,40 @@ class Row(NamedTuple):
     verdict: str
 
 
-def _compare(
-    images: pd.DataFrame, first: np.ndarray, second: np.ndarray, **options: Any
-) -> Comparison:
-    if first.ndim == 4:
-        return compare_external(images.target, first, second, images.group, **options)
-    return compare(images.target, first, second, images.group, folds=images.fold, **options)
+def evidence_of(ours: Scores, theirs: Scores | None, seeds: Sequence[int]) -> Evidence:
+    """For one arm's metric, or for that minus another's on the same images."""
+    images, metric = ours.images, ours.metric
+    targets, first = images.target.to_numpy(), ours.by_seed[seeds[0]]
+    is_external = first.ndim == 3  # each fold's model scored every image
+
+    def one(arm: Scores | None, seed: int, fold: int, rows: np.ndarray) -> tuple[float, Any]:
+        if arm is None:
+            return 0, 0
+        own, said = fold if is_external else rows, arm.by_seed[seeds[seed]]
+        return metric.measure(targets[rows], said[own], arm.named.get(seeds[seed], said)[own])
+
+    def lead(*place: Any) -> Measured:
+        (a, of_a), (b, of_b) = one(ours, *place), one(theirs, *place)
+        return np.array([a, b]), of_a - of_b
+
+    if metric.needs_named and not all(each.named for each in (ours, theirs or ours)):
+        raise UserError(
+            f"The {metric.words} needs the class that each model names, in `prediction`."
+        )
+    folds, external = (None, len(first)) if is_external else (images.fold, 0)
+    found = evidence_from(lead, len(seeds), targets, images.group, folds, external, metric)
+    is_same = theirs and all(np.array_equal(ours.by_seed[s], theirs.by_seed[s]) for s in seeds)
+    return found._replace(least=0) if is_same or theirs is None else found
 
 
 def _for_each_seed(one: Scores, other: Scores) -> Scores:
     """A lone model meets every seed of the other arm."""
     if len(one.by_seed) != 1:
         return one
-    return one._replace(by_seed=dict.fromkeys(other.by_seed, *one.by_seed.values()))
+    by_seed, named = (
+        own and dict.fromkeys(other.by_seed, *own.values()) for own in (one.by_seed, one.named)
+    )
+    return one._replace(by_seed=by_seed, named=named)
 
 
 def compare_scores(
@@ -83,40 +109,45 @@ def compare_scores(
     if not (seeds := sorted(set(ours.by_seed) & set(theirs.by_seed))):
         lacking = sorted({*ours.lacking, *theirs.lacking})
         note = f"fold {listing(lacking)} has not been run" if lacking else "the arms share no seed"
-        return Comparison(np.nan, np.nan, np.nan, 0, 0, note=note, confidence=confidence)
+        return Comparison(
+            np.nan, np.nan, np.nan, 0, 0, note=note, confidence=confidence, metric=ours.metric
+        )
     same = ["target", "fold"]
     if ours.classes != theirs.classes or not ours.images[same].equals(theirs.images[same]):
         raise UserError("The arms were not tested on the same images, labels and folds.")
-    first, second = (np.stack([each.by_seed[seed] for seed in seeds]) for each in (ours, theirs))
-    images = ours.images
-    if not images.group.equals(theirs.images.group):  # what either arm calls one patient is one
-        images = images.assign(group=linked(images.group, theirs.images.group))
-    return _compare(images, first, second, confidence=confidence, of_models=of_models)
+    if not ours.images.group.equals(groups := theirs.images.group):
+        # What either arm calls one patient is one.
+        ours = ours._replace(images=ours.images.assign(group=linked(ours.images.group, groups)))
+    return interval(evidence_of(ours, theirs, seeds), confidence, of_models)
 
 
 def comparison_of(results: Results, arm: str, against: str, confidence: float = 0.95) -> Comparison:
     """Two arms' judged models, on the test images."""
     results.shared_test(arm, against)
     table = gather(results, dict.fromkeys([arm, against]), [])
-    ours, theirs = (scores_of(table, each, "test", results.folds) for each in (arm, against))
+    ours, theirs = (
+        scores_of(table, each, "test", results.folds, results.metric) for each in (arm, against)
+    )
     return compare_scores(ours, theirs, confidence)
 
 
 def _over_chance(scores: Scores, confidence: float = 0.95) -> list[float]:
-    """Lower limits of the AUC minus a half. NaN means that there are too few patients to tell."""
+    """Lower limits of the lead over chance. NaN means that there are too few patients to tell."""
+    if not scores.by_seed:
+        return [np.nan]
+    guess = scores.metric.at_chance(scores.images.target.to_numpy(), len(scores.classes))
 
-    def lead(runs: Sequence[np.ndarray]) -> float:
-        blank = np.zeros((len(runs), *runs[0].shape))
-        return _compare(
-            scores.images, np.stack(runs), blank, confidence=confidence, of_models=True
-        ).low
+    def lead(arm: Scores) -> float:
+        layout = next(iter(arm.by_seed.values())).shape[:-2]
+        by_seed, named = (
+            dict.fromkeys(arm.by_seed, np.broadcast_to(each, layout + each.shape)) for each in guess
+        )
+        return compare_scores(arm, arm._replace(by_seed=by_seed, named=named), confidence, True).low
 
-    runs = list(scores.by_seed.values())
-    if not runs or (together := lead(runs)) > 0:
-        return [together if runs else np.nan]
+    if (together := lead(scores)) > 0:
+        return [together]
     # Few seeds or folds give a wide interval, so it is enough that each model is clear on its own.
-    models = (model for run in runs for model in run.reshape(-1, *run.shape[-2:]))
-    return [lead([model]) for model in models]
+    return list(map(lead, scores.models()))
 
 
 def is_above_chance(scores: Scores, confidence: float = 0.95) -> bool:
@@ -182,7 +213,7 @@ def judge_plans(
     at_chance = cache(lambda arm, split: is_at_chance(scores(arm, split)))
     rows, blind = [], []
     for plan in plans:
-        split = SPLIT_OF[plan.metric]
+        split = plan.split
         blind.append(at_chance(plan.against, split) and at_chance(plan.arm, split))
         pair = scores(plan.arm, split), scores(plan.against, split)
         rows.append(row_of(plan, *pair, margin, blind[-1]))
@@ -206,7 +237,11 @@ def decided(
             results.shared_test(arm, rival)
         table = gather(results, dict.fromkeys([*arms, *rivals]), [])
         table = with_picks(table, {own[0].arm: members})
-        return judge_plans(cache(partial(scores_of, table, folds=results.folds)), own, margin)
+        return judge_plans(
+            cache(partial(scores_of, table, folds=results.folds, metric=results.metric)),
+            own,
+            margin,
+        )
 
     found = []
     for own in (plans[span] for span in _spans(plans)):
@@ -215,13 +250,23 @@ def decided(
     return [row for rows, _ in found for row in rows], [b for _, blind in found for b in blind]
 
 
+def refuse_other_metrics(of: Mapping[str, Metric]) -> None:
+    """`of` has each study's."""
+    if len(set(of.values())) > 1:
+        each = [f"{n} by {own.words}{' of grades' * own.ordered}" for n, own in of.items()]
+        raise UserError(
+            f"These studies are judged by different metrics: {in_a_sentence(each)}. Run them with"
+            " one `metric`, which trains nothing that is stored."
+        )
+
+
 def plans_csv(plans: Iterable[Planned]) -> str:
     # As text, a confidence keeps every digit.
     cells = ([*plan[:3], str(plan[3]), *plan[4:7], plan.of_models or None] for plan in plans)
     return csv_text(Planned._fields, cells)
 
 
-def load_plans(folder: Path) -> list[Planned]:
+def load_plans(folder: Path, metric: Metric) -> list[Planned]:
     if not (file := folder / FILE).exists():
         return []
     try:
@@ -229,10 +274,11 @@ def load_plans(folder: Path) -> list[Planned]:
         plans = list(map(Planned.of, rows.to_dict("records")))
     except (ValueError, KeyError) as error:
         raise UserError(f"{file} should have {','.join(Planned._fields)}: {error}") from None
+    names = [prefix + metric.name for prefix in PREFIX.values()]
     for number, plan in enumerate(plans, 2):
-        if plan.metric not in SPLIT_OF or plan.role not in ROLES or not 0 < plan.confidence < 1:
+        if plan.metric not in names or plan.role not in ROLES or not 0 < plan.confidence < 1:
             raise UserError(
-                f"{file}, row {number}: the metric is one of {listing(list(SPLIT_OF))}, the role"
+                f"{file}, row {number}: the metric is one of {listing(names)}, the role"
                 f" one of {listing(ROLES)}, and the confidence between 0 and 1."
             )
     return plans

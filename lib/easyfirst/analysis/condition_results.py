@@ -20,7 +20,7 @@ from easyfirst.settings import Condition
 from easyfirst.study import Study
 
 FILE, KEYS = "conditions.csv", ["share", "readers", "wrong_labels", "epochs"]
-COLUMNS = [*KEYS, "readings", "arm", "against", "auc", "difference", "low", "high", "verdict"]
+COLUMNS = [*KEYS, "readings", "arm", "against", "value", "difference", "low", "high", "verdict"]
 STUDY = "study"  # as `against`, it stands for the study's own vanilla
 SAME_COST = 1.35  # two conditions cost about the same if their readings are within this factor
 
@@ -82,15 +82,18 @@ def compare(
         pairs.append((arm_name("vanilla", trade[0]), arm_name("vanilla", trade[1])))
         levels.append(confidence_of(study, *pairs[-1], among=1))
     plans = [
-        Planned(*pair, "auc", level, "condition") for pair, level in zip(pairs, levels, strict=True)
+        Planned(*pair, study.results.metric.name, level, "condition")
+        for pair, level in zip(pairs, levels, strict=True)
     ]
     rows = decided(study.results, plans, study.settings.margin)[0]
     for cell, row in zip(cells, rows, strict=False):
         found = row.comparison
         cell |= dict(zip(["difference", "low", "high"], found.limits, strict=True))
-        cell |= {"auc": found.baseline + found.difference, "verdict": row.verdict, "row": row}
+        cell |= {"value": found.baseline + found.difference, "verdict": row.verdict, "row": row}
     table = pd.DataFrame(cells, columns=[*COLUMNS, "condition", "row"])
     table = table.astype(dict.fromkeys(KEYS, float))
-    study.write(FILE, frame_csv(table[COLUMNS]))
+    study.write(
+        FILE, frame_csv(table[COLUMNS].rename(columns={"value": study.results.metric.name}))
+    )
     records.save_conditions(study, plans)
     return Found(table, (*trade, rows[-1]) if trade else None)

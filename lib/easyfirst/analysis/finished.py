@@ -12,6 +12,7 @@ from easyfirst.analysis import comparisons, performance, picks
 from easyfirst.analysis.comparisons import Planned, Row
 from easyfirst.errors import UserError, in_a_sentence, listing
 from easyfirst.evaluation import predictions
+from easyfirst.evaluation.metric import metric_of
 from easyfirst.files import from_text
 from easyfirst.settings import Settings
 from easyfirst.settings.studyfile import load_settings
@@ -71,7 +72,10 @@ class Finished:
     facts: Facts
 
     def __post_init__(self) -> None:
-        self.scores = cache(partial(predictions.scores_of, self.table, folds=self.settings.folds))
+        self.metric, folds = metric_of(self.settings), self.settings.folds
+        self.scores = cache(
+            partial(predictions.scores_of, self.table, folds=folds, metric=self.metric)
+        )
         self.performance = cache(self._performance)
         self._judged = cache(
             partial(comparisons.judge_plans, self.scores, margin=self.settings.margin)
@@ -83,7 +87,7 @@ class Finished:
         table = picks.with_picks(_whole_table(folder), picks.load(folder))
         settings = load_settings(_file(folder, SETTINGS), find_notebooks=False)
         file = _file(folder, comparisons.FILE) if needs_plans else folder / comparisons.FILE
-        plans, arms = comparisons.load_plans(folder), set(table.arm.unique())
+        plans, arms = comparisons.load_plans(folder, metric_of(settings)), set(table.arm.unique())
         for number, plan in enumerate(plans, 2):
             if absent := [arm for arm in plan[:2] if arm not in arms]:
                 raise UserError(
@@ -144,7 +148,9 @@ class Finished:
         if not (found := self.scores(arm, split)).lacking:
             return found
         ran = self.settings.folds - len(found.lacking)
-        return predictions.scores_of(self.table, arm, split, ran)._replace(lacking=found.lacking)
+        return predictions.scores_of(self.table, arm, split, ran, self.metric)._replace(
+            lacking=found.lacking
+        )
 
     def splits(self, arm: str) -> list[str]:
         return [each for each in ("test", "external") if len(self.scores(arm, each).images)]

@@ -1,50 +1,31 @@
 """Each arm's own figures, with intervals that cover the seeds and the patients."""
 
-from collections.abc import Callable, Sequence
+from collections.abc import Sequence
 from dataclasses import replace
 from functools import partial
 
 import numpy as np
 import pandas as pd
 
+from easyfirst.analysis.comparisons import evidence_of
 from easyfirst.analysis.questions import compared_arms
+from easyfirst.evaluation.metric import METRICS, Auc, Metric, Sensitivity, Specificity, mean_over
 from easyfirst.evaluation.metrics import scored_classes, vote_errors
 from easyfirst.evaluation.predictions import Scores, scores_so_far
 from easyfirst.evaluation.results import Results
 from easyfirst.files import frame_csv
-from easyfirst.statistics import Comparison, Measured, evidence_from, influence, interval
+from easyfirst.statistics import Comparison, Evidence, Measured, evidence_from, interval
 from easyfirst.study import Study
 
 FILE, COLUMNS = "performance.csv", ["arm", "split", "metric", "value", "low", "high"]
-METRICS = ("auc", "sensitivity", "specificity")
+USUAL = (Auc, Sensitivity, Specificity)
 Z = 1.96
-Measure = Callable[[int, int, np.ndarray], Measured]
+NO_SEED = Comparison(np.nan, np.nan, np.nan, 0, 0, note="no seed has every fold")
 
 
-def mean_over(values: np.ndarray, among: np.ndarray) -> tuple[float, np.ndarray]:
-    """The mean of some images' values, and each image's influence on it."""
-    if not among.any():
-        return np.nan, np.zeros(len(among))
-    mean = values[among].mean()
-    return mean, np.where(among, values - mean, 0) / among.sum()
-
-
-def figure_of(
-    metric: str, targets: np.ndarray, probabilities: np.ndarray, said: np.ndarray
-) -> tuple[float, np.ndarray]:
-    """One model's figure as results.csv has it, and each image's influence on it."""
-    found = []
-    for k in scored_classes(targets, probabilities.shape[1]):
-        if metric == "auc":
-            found.append(influence(targets == k, probabilities[:, k].astype(float)))
-        elif metric == "sensitivity":
-            found.append(mean_over(said == k, targets == k))
-        else:
-            found.append(mean_over(said != k, targets != k))
-    if not found:
-        return np.nan, np.zeros(len(targets))
-    values, influences = zip(*found, strict=True)
-    return float(np.mean(values)), np.mean(influences, axis=0)
+def reported(metric: Metric) -> list[Metric]:
+    """The study's own comes first."""
+    return list(dict.fromkeys([metric, *(each(metric.ordered) for each in USUAL)]))
 
 
 def wilson(share: float, groups: float) -> tuple[float, float]:
@@ -62,10 +43,12 @@ def _weights(images: pd.DataFrame, among: pd.Series) -> np.ndarray:
 def _groups_behind(metric: str, images: pd.DataFrame, classes: list[int]) -> tuple[float, float]:
     """How many equal groups the figure is worth (Kish's number), and its least known class."""
     own = np.array([_weights(images, images.target == k) for k in classes])
+    if metric not in ("auc", "specificity"):
+        return 1 / (own.mean(axis=0) ** 2).sum(), 1 / (own**2).sum(axis=1).max()
     rest = np.array([_weights(images, images.target != k) for k in classes])
     if metric == "specificity":  # a wrong answer is a false alarm for one class, not for all
         return 1 / ((rest / len(classes)) ** 2).sum(), 1 / (rest**2).sum(axis=1).max()
-    sides = own if metric == "sensitivity" else np.vstack([own, rest])
+    sides = np.vstack([own, rest])
     return 1 / (own.mean(axis=0) ** 2).sum(), 1 / (sides**2).sum(axis=1).max()
 
 
@@ -75,6 +58,11 @@ def at_least_wilsons(found: Comparison, metric: str, images: pd.DataFrame) -> Co
     Wilson's limits allow for the others. A group's images may all fail together, so groups count.
     """
     classes = scored_classes(images.target.to_numpy(), images.target.max() + 1)
+    if metric not in (each.name for each in USUAL):  # then it is taken as a mean of rates
+        images = images.assign(target=found.metric.strata(images.target.to_numpy()))
+        classes = images.target.unique().tolist()
+    if found.difference < 0:
+        return found
     groups, fewest = _groups_behind(metric, images, classes)
     # What even a perfect score leaves open: in all the classes, or in the least known alone.
     unseen = max(wilson(0, groups)[1], wilson(0, fewest)[1] / len(classes))
@@ -83,39 +71,30 @@ def at_least_wilsons(found: Comparison, metric: str, images: pd.DataFrame) -> Co
         limits = [value + unseen * (0.5 - value), min(value, 1 - unseen), max(value, unseen)]
     else:
         limits = [value * (1 - unseen), value + unseen * (1 - value), *wilson(value, groups)]
-    low, high = max(0.0, min(found.low, *limits)), min(1.0, max(found.high, *limits))
+    low, high = (
+        max(found.metric.lowest, min(found.low, *limits)),
+        min(1.0, max(found.high, *limits)),
+    )
     return replace(found, low=low, high=high)
 
 
-def _interval_of(
-    scores: Scores, seeds: list[int], measure: Measure, confidence: float = 0.95, alone: bool = True
-) -> Comparison:
-    if not seeds:
-        return Comparison(np.nan, np.nan, np.nan, 0, 0, note="no seed has every fold")
-    images, first = scores.images, scores.by_seed[seeds[0]]
-    gather = partial(evidence_from, measure, len(seeds), images.target.to_numpy(), images.group)
-    evidence = gather(external_folds=len(first)) if first.ndim == 3 else gather(images.fold)
+def _interval_of(scores: Scores, evidence: Evidence, confidence: float, alone: bool) -> Comparison:
     found = interval(evidence, confidence, of_models=alone)
     if scores.lacking:
         return replace(found, low=np.nan, high=np.nan, note="some fold has not been run")
     return found
 
 
-def estimate(scores: Scores, metric: str) -> Comparison:
-    """An arm's own figure, as `difference`."""
-    seeds, targets = list(scores.by_seed), scores.images.target.to_numpy()
-    if seeds and metric != "auc" and not scores.named:
-        return Comparison(np.nan, np.nan, np.nan, 0, 0, note="the models name no class")
-
-    def measure(seed: int, fold: int, rows: np.ndarray) -> Measured:
-        probabilities = scores.by_seed[seeds[seed]]
-        said = scores.named.get(seeds[seed], probabilities)
-        own = fold if probabilities.ndim == 3 else rows  # each fold scores every external image
-        value, influences = figure_of(metric, targets[rows], probabilities[own], said[own])
-        return np.array([value, 0]), influences
-
-    found = _interval_of(scores, seeds, measure)
-    return found if found.note else at_least_wilsons(found, metric, scores.images)
+def estimate(scores: Scores, name: str | None = None) -> Comparison:
+    """An arm's own figure, as `difference`: by default, of its study's metric."""
+    metric = METRICS[name](scores.metric.ordered) if name else scores.metric
+    if not scores.by_seed:
+        return NO_SEED
+    if metric.needs_named and not scores.named:
+        return replace(NO_SEED, note="the models name no class")
+    evidence = evidence_of(scores._replace(metric=metric), None, list(scores.by_seed))
+    found = _interval_of(scores, evidence, 0.95, alone=True)
+    return found if found.note else at_least_wilsons(found, metric.name, scores.images)
 
 
 def vote_brier(
@@ -135,11 +114,17 @@ def vote_brier(
         other, of_other = rest[0] if rest else (0, 0)
         return np.array([value, other]), influences - of_other
 
-    return _interval_of(arms[0], seeds, measure, confidence, alone=not against)
+    if not seeds:
+        return NO_SEED
+    images = arms[0].images
+    evidence = evidence_from(
+        measure, len(seeds), images.target.to_numpy(), images.group, images.fold
+    )
+    return _interval_of(arms[0], evidence, confidence, alone=not against)
 
 
 def figures(arm: str, split: str, scores: Scores) -> list[list[object]]:
-    return [[arm, split, metric, *estimate(scores, metric).limits] for metric in METRICS]
+    return [[arm, split, m.name, *estimate(scores, m.name).limits] for m in reported(scores.metric)]
 
 
 def _figures(results: Results, arm: str, split: str) -> list[list[object]]:

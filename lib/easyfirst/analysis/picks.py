@@ -7,8 +7,7 @@ import numpy as np
 import pandas as pd
 
 from easyfirst.errors import UserError
-from easyfirst.evaluation.metrics import auc
-from easyfirst.evaluation.predictions import gather, scores_of
+from easyfirst.evaluation.metrics import decide
 from easyfirst.evaluation.results import Results
 from easyfirst.files import csv_text, from_text
 
@@ -20,27 +19,32 @@ def name_of(arms: Sequence[str]) -> str:
     return f"best_of({'|'.join(arms)})"
 
 
-def _by_fold(table: pd.DataFrame, arm: str) -> dict[object, float]:
-    """The arm's mean test AUC in each fold."""
-    folds = {fold: scores_of(rows, arm, "test", 1) for fold, rows in table.groupby("fold")}
-    return {
-        fold: auc(each.images.target.to_numpy(), np.stack([*each.by_seed.values()])).mean()
-        for fold, each in folds.items()
-    }
+def pick(results: Results, arms: Sequence[str], has_truth: bool = False) -> dict[int, str]:
+    """Each fold takes the arm that is best on the other folds.
 
+    One split picks on validation. So does each fold under a truth, which nothing chosen may see.
+    """
+    on_validation = results.folds == 1 or has_truth
 
-def pick(results: Results, arms: Sequence[str]) -> dict[int, str]:
-    """Each fold takes the arm that is best on the other folds. One split picks on validation."""
-    if results.folds == 1:
-        areas = {
-            arm: np.mean([c.validation_auc for c in results.chosen(arm).values()]) for arm in arms
-        }
-        if np.isnan(list(areas.values())).any():
-            raise UserError("`best_of` picks on validation or on other folds. Set either of them.")
-        return {1: max(areas, key=areas.__getitem__)}
-    table = gather(results, arms, []).query("split == 'test'")
-    by_fold = pd.DataFrame({arm: _by_fold(table[table.arm == arm], arm) for arm in arms}).fillna(0)
-    return {int(fold): str(by_fold.drop(index=fold).sum().idxmax()) for fold in by_fold.index}
+    def value(view: Results, arm: str) -> float:
+        choices = view.chosen(arm).values()
+        if on_validation:
+            return float(np.mean([each.on_validation for each in choices]))
+        targets = view.cohort(arm).test.target.to_numpy()
+        named = ((each.test, decide(each.test, each.threshold)) for each in choices)
+        return float(np.mean([results.metric.measure(targets, *each)[0] for each in named]))
+
+    values = pd.DataFrame(
+        {arm: {v.fold: value(v, arm) for v in results.by_fold(arm)} for arm in arms}
+    )
+    if on_validation and values.isna().all(axis=None):
+        raise UserError(
+            "`best_of` picks on validation, or with no truth on other folds. Set either of them."
+        )
+    values = values.fillna(0)
+    if not on_validation:
+        values = values.apply(lambda own: values.drop(index=own.name).sum(), axis=1)
+    return {int(str(fold)): str(arm) for fold, arm in values.idxmax(axis=1).items()}
 
 
 def with_picks(table: pd.DataFrame, picks: Picks) -> pd.DataFrame:

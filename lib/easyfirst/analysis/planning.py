@@ -20,6 +20,7 @@ from easyfirst.statistics import (
     effective_patients,
     half_width,
     passing,
+    recurring,
     recurring_by_patient,
 )
 
@@ -51,7 +52,6 @@ class Forecast:
         values, parts = evidence.values, evidence.parts
         (seeds, folds), effective = values.shape, effective_patients(evidence)
         unbiased, by_group = correction(evidence), recurring_by_patient(evidence)
-        recurring = max(0, by_group.sum())
         if seeds == 1:
             sampling = between = 0.0
         elif folds > 1:
@@ -60,7 +60,7 @@ class Forecast:
         else:
             sampling, between = passing(evidence), values.var(ddof=1)
         doubt = (len(by_group) * by_group.var(ddof=1)) ** 0.5
-        variances = (recurring, sampling, max(0, between - sampling), doubt)
+        variances = (recurring(evidence), sampling, max(0, between - sampling), doubt)
         return cls(seeds, folds, found.groups, effective, found.confidence, *variances)
 
     def cautious(self) -> "Forecast":
@@ -108,7 +108,7 @@ def _chances(found: Comparison, margin: float, half: float = 0, variance: float 
         gap = limit - found.difference
         return float(ndtr(gap / variance**0.5) if variance else gap > 0)
 
-    # An interval is cut off where the AUC would pass 1, which may be inside the margin.
+    # An interval is cut off where the metric would pass 1, which may be inside the margin.
     bottom, top = half - margin, np.inf if 1 - found.baseline < margin else margin - half
     sure = {
         HELPS: 1 - below(max(half, top)),

@@ -14,16 +14,18 @@ import numpy as np
 
 from easyfirst.analysis.comparisons import (
     INCONCLUSIVE,
-    SPLIT_OF,
+    PREFIX,
     Planned,
     combine,
     outlasts,
     read,
+    refuse_other_metrics,
 )
 from easyfirst.analysis.confidence import bonferroni
 from easyfirst.analysis.finished import Finished
 from easyfirst.analysis.overlap import Images, images_of, why_shared
 from easyfirst.errors import UserError, in_a_sentence, notice
+from easyfirst.evaluation.metric import Metric
 from easyfirst.files import csv_text
 from easyfirst.statistics import Comparison, Term, student_reach, variance_terms
 
@@ -40,6 +42,7 @@ class Opened(NamedTuple):
     images: Images
     classes: dict[str, int]  # how many each arm tells apart
     titles: dict[str, str]
+    metric: Metric
 
 
 class Pooled(NamedTuple):
@@ -74,7 +77,9 @@ def _opened(folder: Path) -> Opened:
     at_chance = {plan[:3] for plan, is_blind in zip(plans, blind, strict=True) if is_blind}
     by_key = {plan[:3]: plan for plan in plans if plan[:3] in found}
     images = images_of(folder, first)
-    return Opened(name, settings.margin, by_key, found, at_chance, images, classes, titles)
+    return Opened(
+        name, settings.margin, by_key, found, at_chance, images, classes, titles, study.metric
+    )
 
 
 def _refuse_shared_images(studies: dict[Path, Opened]) -> None:
@@ -90,7 +95,7 @@ def _refuse_other_tasks(key: Key, studies: dict[str, Opened]) -> None:
     if len(set(counts.values())) > 1:
         each = in_a_sentence([f"{count} classes in {name}" for name, count in counts.items()])
         raise UserError(
-            f"'{key[0]}' tells apart {each}. Those AUCs measure different things, so their mean"
+            f"'{key[0]}' tells apart {each}. Those figures measure different things, so their mean"
             " has no meaning. Pool only studies that have as many classes."
         )
 
@@ -119,9 +124,18 @@ def mean_of(found: Sequence[Comparison]) -> Comparison:
     count, confidence = len(found), max(each.confidence for each in found)
     half = student_reach(_terms(found, np.full(count, 1 / count)), confidence, pooled=True)
     mean, baseline = np.mean([(each.difference, each.baseline) for each in found], axis=0).tolist()
-    low, high = max(-baseline, mean - half), min(1 - baseline, mean + half)
+    low, high = max(found[0].metric.lowest - baseline, mean - half), min(1 - baseline, mean + half)
     seeds, groups = min(each.seeds for each in found), sum(each.groups for each in found)
-    return Comparison(mean, low, high, seeds, groups, confidence=confidence, baseline=baseline)
+    return Comparison(
+        mean,
+        low,
+        high,
+        seeds,
+        groups,
+        confidence=confidence,
+        baseline=baseline,
+        metric=found[0].metric,
+    )
 
 
 def _together(key: Key, studies: dict[str, Opened]) -> Comparison:
@@ -151,6 +165,7 @@ def pool(folders: Sequence[Path]) -> tuple[list[Pooled], float]:
     if len({folder.resolve() for folder in folders}) < max(2, len(folders)):
         raise UserError("Give two studies or more to pool, each once.")
     opened = {folder: _opened(folder) for folder in folders}
+    refuse_other_metrics({str(folder): each.metric for folder, each in opened.items()})
     _refuse_shared_images(opened)
     is_distinct = len({each.name for each in opened.values()}) == len(opened)
     studies = {(each.name if is_distinct else str(folder)): each for folder, each in opened.items()}
@@ -173,7 +188,7 @@ def pool(folders: Sequence[Path]) -> tuple[list[Pooled], float]:
     means = {key: replace(_together(key, own), margin=margin) for key, own in shared.items()}
     words = {key: read(mean, margin) for key, mean in means.items()}
     pooled = []
-    for key in sorted(shared, key=lambda key: list(SPLIT_OF).index(key[2])):
+    for key in sorted(shared, key=lambda key: key[2].startswith(PREFIX["external"])):
         own, word = shared[key], words[key]
         asking = [each for each in own.values() if each.plans[key].role == "baseline"]
         # As in verdict.csv, the row against the baseline carries the whole answer.

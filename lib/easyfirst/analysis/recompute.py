@@ -4,7 +4,14 @@ from pathlib import Path
 
 import pandas as pd
 
-from easyfirst.analysis.comparisons import SPLIT_OF, Planned, is_at_chance, row_of, verdict_csv
+from easyfirst.analysis.comparisons import (
+    PREFIX,
+    Planned,
+    is_at_chance,
+    refuse_other_metrics,
+    row_of,
+    verdict_csv,
+)
 from easyfirst.analysis.finished import Finished
 from easyfirst.errors import UserError, notice
 from easyfirst.evaluation.predictions import scores_of
@@ -25,16 +32,24 @@ def between(first: Path, second: Path) -> str:
     """Each arm of the first study minus its namesake in the second."""
     one, other = (Finished.read(each, needs_plans=False) for each in (first, second))
     ours, theirs = one.table, _in_the_same_numbers(other, first)
+    refuse_other_metrics({str(first): one.metric, str(second): other.metric})
     if not (arms := [arm for arm in ours.arm.unique() if arm in set(theirs.arm.unique())]):
         raise UserError(f"{first} and {second} have no arm of the same name.")
     plans, rows, margin = [], [], min(one.settings.margin, other.settings.margin)
     if one.settings.margin != other.settings.margin:
         notice(f"The studies have different margins. The smaller, {margin:g}, is used.")
     of_models = any(plan.of_models for each in (one, other) for plan in each.plans)
-    for metric, split in SPLIT_OF.items():
+    for split, prefix in PREFIX.items():
         for arm in arms if all((each.split == split).any() for each in (ours, theirs)) else []:
-            plans.append(plan := Planned(arm, arm, metric, 0.95, "other", of_models=of_models))
-            pair = one.scores(arm, split), scores_of(theirs, arm, split, other.settings.folds)
+            plans.append(
+                plan := Planned(
+                    arm, arm, prefix + one.metric.name, 0.95, "other", of_models=of_models
+                )
+            )
+            pair = (
+                one.scores(arm, split),
+                scores_of(theirs, arm, split, other.settings.folds, one.metric),
+            )
             try:
                 rows.append(row_of(plan, *pair, margin, all(map(is_at_chance, pair))))
             except UserError:

@@ -28,12 +28,16 @@ def _save(study: Study, plans: Sequence[Planned], picked: picks.Picks) -> None:
 def save_questions(study: Study, plans: Sequence[Planned], picked: picks.Picks) -> None:
     """The list keeps the comparisons of any conditions."""
     with study.store.lock("records"):
-        held = comparisons.load_plans(study.outputs)
+        held = comparisons.load_plans(study.outputs, study.results.metric)
         _save(study, [*plans, *(plan for plan in held if plan.role == "condition")], picked)
 
 
 def save_conditions(study: Study, plans: Sequence[Planned]) -> None:
     """The list keeps all but those of earlier conditions."""
     with study.store.lock("records"):
-        held = (plan for plan in comparisons.load_plans(study.outputs) if plan.role != "condition")
+        held = (
+            plan
+            for plan in comparisons.load_plans(study.outputs, study.results.metric)
+            if plan.role != "condition"
+        )
         _save(study, [*held, *plans], picks.load(study.outputs))

@@ -83,7 +83,7 @@ def learning_curves(results: Results, arms: Sequence[str], split: str) -> pd.Dat
                 curve = {
                     "steps": sum(run.steps[:at]) + run.steps[at] * through,
                     "loss": record.loss,
-                    "auc": auc(labels, getattr(record, split)),
+                    "auc": auc(labels, getattr(record, split), results.metric.ordered),
                 }
                 curves.append(pd.DataFrame(curve).assign(arm=arm, stage=at))
     return pd.concat(curves, ignore_index=True)

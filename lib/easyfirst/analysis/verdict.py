@@ -31,7 +31,6 @@ from easyfirst.store.arms import Run
 from easyfirst.study import Study
 
 WAIVED = "The question has `controls: false`, so any gain counts that of the longer training."
-COLUMNS = ["arm", "against", "test", "AUC points (95%)", "above zero", "beyond margin", "verdict"]
 
 
 @dataclass(repr=False)
@@ -64,7 +63,7 @@ class Answer:
 
     @property
     def difference(self) -> float:
-        """The arm's test AUC minus its baseline's, from -1 to 1."""
+        """The arm's metric minus its baseline's, on the test images. 0.01 is one point."""
         return self.rows[0].comparison.difference
 
     @property
@@ -82,7 +81,8 @@ class Answer:
             for where, each in both.items()
             for row in each.rows
         ]
-        table = pd.DataFrame(cells, columns=["comparison", "test", COLUMNS[3], "verdict"])
+        points = f"{self.rows[0].comparison.metric.words if self.rows else ''} points (95%)"
+        table = pd.DataFrame(cells, columns=["comparison", "test", points, "verdict"])
         sentences = [*(each.sentence for each in both.values()), *map(as_caveat, self.notes)]
         return sentences, table if self.external else table.drop(columns="test")
 
@@ -127,7 +127,7 @@ def _question(study: Study, arm: str, rivals: list[str], picked: picks.Picks) ->
         Planned(
             arm,
             rival,
-            "auc",
+            results.metric.name,
             confidence_of(study, arm, rival, also_planned=[(arm, rival)]),
             "control" if at else "baseline",
             steps,
@@ -176,7 +176,11 @@ def judge(
         parts = {"question": question(), "word": "Inconclusive:", "figures": why}
         sentence = " ".join(parts.values())
         return Answer(INCONCLUSIVE, sentence, [], notes=caveats(study), parts=parts, absent=absent)
-    picked = {} if isinstance(arm, str) else {name: picks.pick(results, members)}
+    picked = (
+        {}
+        if isinstance(arm, str)
+        else {name: picks.pick(results, members, bool(study.settings.data.truth))}
+    )
     orders = not picked and is_an_order(results.first(members[0]))
     internal, waived = _question(study, name, rivals, picked), []
     if controls is False:
@@ -184,19 +188,19 @@ def judge(
             waived = [f"{wording.more_steps(internal, title, capital(title(name)))} {WAIVED}"]
         internal = [plan._replace(steps=None, against_steps=None) for plan in internal]
 
-    def answer(metric: str, sites: str = "") -> Answer:
-        plans = [plan._replace(metric=metric) for plan in internal]
+    def answer(split: str, sites: str = "") -> Answer:
+        plans = [plan._replace(metric=comparisons.PREFIX[split] + plan.metric) for plan in internal]
         rows, (blind, *_) = decided(results, plans, study.settings.margin, picked)
         return Answer.of(question(sites), plans, rows, blind, study.settings.margin, title, orders)
 
-    found = answer("auc")
+    found = answer("test")
     found.picks = dict(picked.get(name, {}))
     found.notes = caveats(study, rivals[0], list(dict.fromkeys(found.picks.values())) or members)
     found.notes[:0] = waived
     if picked:
         found.notes.insert(0, _how_it_was_picked(study, found.picks))
     if has_external(study, *members, *rivals):
-        found.external = answer("external_auc", in_a_sentence(study.cohort.data.external))
+        found.external = answer("external", in_a_sentence(study.cohort.data.external))
     return found
 
 
@@ -206,7 +210,8 @@ def _how_it_was_picked(study: Study, picked: dict[int, str]) -> str:
         return f"The best on the validation images was {title(picked[1])}, which was then tested."
     counts = Counter(picked.values()).most_common()
     taken = in_a_sentence([f"{title(arm)} in {counted(count, 'fold')}" for arm, count in counts])
-    return f"Each fold tested the method that was best on the other folds: {taken}."
+    where = "its validation images" if study.settings.data.truth else "the other folds"
+    return f"Each fold tested the method that was best on {where}: {taken}."
 
 
 def answer_questions(study: Study) -> list[Answer]:
@@ -225,5 +230,5 @@ def other_arms(study: Study, baselines: list[str], answers: list[Answer]) -> lis
     planned = [(row.arm, row.against) for answer in answers for row in answer.rows]
     pairs = other_pairs(study.results, arm_list(baselines), planned)
     level = partial(confidence_of, study, among=len(pairs), also_planned=planned)
-    plans = [Planned(*pair, "auc", level(*pair), "other") for pair in pairs]
+    plans = [Planned(*pair, study.results.metric.name, level(*pair), "other") for pair in pairs]
     return decided(study.results, plans, study.settings.margin)[0]

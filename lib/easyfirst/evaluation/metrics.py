@@ -8,8 +8,9 @@ import numpy as np
 
 CALIBRATION_BINS = 10
 # Of two classes, the least probability that is positive. Of more, what each class's probability is
-# divided by; None for a run that did not record its classes' shares.
-Threshold = float | list[float] | None
+# divided by. None takes the likeliest class.
+EXPECTED_GRADE = "expected grade"  # which is rounded
+Threshold = float | list[float] | str | None
 
 
 def scored_classes(labels: np.ndarray, classes: int) -> list[int]:
@@ -18,19 +19,50 @@ def scored_classes(labels: np.ndarray, classes: int) -> list[int]:
     return [] if len(present) < 2 else [1] if classes == 2 else present
 
 
-def auc(labels: np.ndarray, probabilities: np.ndarray) -> np.ndarray:
-    """AUC, with ties as a half; for more than two classes, the mean of each against the rest."""
-    if not (classes := scored_classes(labels, probabilities.shape[-1])):
-        return np.full(probabilities.shape[:-2], np.nan)
+def sides(
+    labels: np.ndarray, probabilities: np.ndarray, ordered: bool = False
+) -> list[tuple[np.ndarray, np.ndarray]]:
+    """Which images are positive, and their scores, for each AUC of those that are averaged.
 
-    def against_rest(scores: np.ndarray, own: np.ndarray) -> float:
+    That is each class against the rest or, for grades, each cut with the probability above it.
+    """
+    if ordered and len(labels):
+        cuts = range(labels.min() + 1, labels.max() + 1)
+        return [(labels >= k, probabilities[:, k:].sum(axis=1, dtype=float)) for k in cuts]
+    classes = scored_classes(labels, probabilities.shape[-1])
+    return [(labels == k, probabilities[:, k]) for k in classes]
+
+
+def auc(labels: np.ndarray, probabilities: np.ndarray, ordered: bool = False) -> np.ndarray:
+    """With ties as a half."""
+
+    def area(own: np.ndarray, scores: np.ndarray) -> float:
         rest = np.sort(scores[~own])
         beaten = rest.searchsorted(scores[own], "left") + rest.searchsorted(scores[own], "right")
         return beaten.mean() / 2 / len(rest)
 
+    if len(np.unique(labels)) < 2:
+        return np.full(probabilities.shape[:-2], np.nan)
     runs = probabilities.reshape(-1, *probabilities.shape[-2:])
-    values = [[against_rest(run[:, k], labels == k) for k in classes] for run in runs]
+    values = [[area(*each) for each in sides(labels, run, ordered)] for run in runs]
     return np.mean(values, axis=1).reshape(probabilities.shape[:-2])
+
+
+def influence(positive: np.ndarray, scores: np.ndarray) -> tuple[float, np.ndarray]:
+    """The AUC, and each image's part in its error. It takes one sort, and ties count a half."""
+    tie = np.unique(scores, return_inverse=True)[1]
+    positives, negatives = (np.bincount(tie, side) for side in (positive, ~positive))
+    m, n = positives.sum(), negatives.sum()
+    negatives_below = ((negatives.cumsum() - negatives / 2) / n)[tie]
+    positives_above = (1 - (positives.cumsum() - positives / 2) / m)[tie]
+    area = float(negatives_below[positive].mean())
+    return area, np.where(positive, (negatives_below - area) / m, (positives_above - area) / n)
+
+
+def similarity(classes: int, ordered: bool) -> np.ndarray:
+    """How far two answers count as one: for grades, by the square of their distance."""
+    steps = np.subtract.outer(*[np.arange(classes)] * 2)
+    return 1 - (steps / max(1, classes - 1)) ** 2 if ordered else np.eye(classes)
 
 
 def accuracy(labels: np.ndarray, probabilities: np.ndarray) -> np.ndarray:
@@ -106,6 +138,9 @@ def choose_threshold(
 
 def decide(probabilities: np.ndarray, threshold: Threshold) -> np.ndarray:
     """The class that a model gives each image."""
+    if isinstance(threshold, str):
+        expected = probabilities.astype(float) @ np.arange(probabilities.shape[-1])
+        return np.floor(expected + 0.5).astype(int).clip(0, probabilities.shape[-1] - 1)
     if threshold is None or isinstance(threshold, list):
         return (probabilities / np.array(threshold or 1)).argmax(-1)
     return (probabilities[..., 1].astype(float) >= threshold).astype(int)
@@ -142,13 +177,14 @@ def measure(
     probabilities: np.ndarray,
     threshold: Threshold,
     counts: np.ndarray | None = None,
+    ordered: bool = False,
 ) -> dict[str, float]:
     """Every metric of results.csv, for one model. With many classes, rates are means over them."""
     classes, present = probabilities.shape[-1], np.unique(labels)
     found = rates(confusion(labels, decide(probabilities, threshold), classes))
     among = [1] if classes == 2 else present
     values = {
-        "auc": auc(labels, probabilities),
+        "auc": auc(labels, probabilities, ordered),
         "accuracy": accuracy(labels, probabilities),
         "ece": calibration_error(labels, probabilities),
         "auprc": average_precision(labels, probabilities),

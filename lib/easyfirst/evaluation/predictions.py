@@ -3,7 +3,7 @@
 import gzip
 import io
 import re
-from collections.abc import Callable, Iterable, Sequence
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from functools import partial
 from pathlib import Path
 from typing import NamedTuple
@@ -13,6 +13,7 @@ import pandas as pd
 import pyarrow
 import pyarrow.csv
 
+from easyfirst.evaluation.metric import AUC, Metric
 from easyfirst.evaluation.metrics import decide
 from easyfirst.evaluation.results import Results
 from easyfirst.files import as_text, csv_text, from_text
@@ -95,6 +96,14 @@ class Scores(NamedTuple):
     by_seed: dict[int, np.ndarray]  # (images, classes); (folds, images, classes) if external
     lacking: list[int]  # the folds that no seed has
     named: dict[int, np.ndarray]  # the class that each model names, laid out likewise
+    metric: Metric = AUC  # which they are judged by
+
+    def models(self) -> Iterator["Scores"]:
+        """Each seed's alone; for external images, each seed's and fold's."""
+        for seed, said in self.by_seed.items():
+            for own in [slice(None)] if said.ndim == 2 else range(len(said)):
+                named = {0: self.named[seed][own]} if self.named else {}
+                yield self._replace(by_seed={0: said[own]}, named=named)
 
     def at(self, site: str) -> "Scores":
         own = (self.images.site == site).to_numpy()
@@ -110,7 +119,9 @@ def _places(names: pd.Series, classes: list[str]) -> np.ndarray:
     return pd.Index(classes).get_indexer(texts)[codes]
 
 
-def scores_of(table: pd.DataFrame, arm: str, split: str, folds: int) -> Scores:
+def scores_of(
+    table: pd.DataFrame, arm: str, split: str, folds: int, metric: Metric = AUC
+) -> Scores:
     """Only the seeds that have every fold count. Fold 0 is one model for all external images."""
     own = table[(table.arm == arm) & (table.split == split)].sort_values(["seed", "fold", "row"])
     columns = [name for name in own if name.startswith("p_") and own[name].notna().any()]
@@ -129,11 +140,13 @@ def scores_of(table: pd.DataFrame, arm: str, split: str, folds: int) -> Scores:
         if NAMED in rows and rows[NAMED].notna().all()
     }
     lacking = sorted(wanted - set(own.fold.unique()))
-    return Scores(images[["target", "group", "fold", "site"]], classes, by_seed, lacking, named)
+    return Scores(
+        images[["target", "group", "fold", "site"]], classes, by_seed, lacking, named, metric
+    )
 
 
 def scores_so_far(results: Results, arm: str, split: str) -> Scores:
     """Over the folds in which the arm has run. Any others are `lacking`."""
     ran = {view.fold for view in results.by_fold(arm)}
-    found = scores_of(gather(results, [arm], []), arm, split, len(ran))
+    found = scores_of(gather(results, [arm], []), arm, split, len(ran), results.metric)
     return found._replace(lacking=sorted(set(range(1, results.folds + 1)) - ran))

@@ -12,12 +12,14 @@ import numpy as np
 import pandas as pd
 
 from easyfirst.errors import NotTrainedError, UserError, suggest
-from easyfirst.evaluation.metrics import Threshold, auc, choose_threshold, measure
-from easyfirst.evaluation.protocols import Value, evaluate, held_out_epoch, last_best
+from easyfirst.evaluation.metric import Metric, metric_of
+from easyfirst.evaluation.metrics import Threshold, auc, decide
+from easyfirst.evaluation.protocols import Value, evaluate, every_measure, last_best
 from easyfirst.files import csv_text, read_json
+from easyfirst.settings import Settings
 from easyfirst.store.arms import Run
 from easyfirst.store.cohorts import CohortRecord, CohortRecords
-from easyfirst.store.keys import external_key
+from easyfirst.store.keys import external_key, metric_part
 from easyfirst.store.stages import Record, Store
 
 COLUMNS = ["arm", "stage", "seed", "protocol", "stratum", "metric"]
@@ -30,7 +32,7 @@ class Choice(NamedTuple):
 
     stage: int
     epoch: int
-    validation_auc: float
+    on_validation: float  # the study's metric
     validation: np.ndarray  # (images, classes)
     test: np.ndarray
     threshold: Threshold
@@ -56,13 +58,13 @@ class Results:
         recorded: Callable[[], list[Run]],
         seeds: Sequence[int],
         home: Path,
+        settings: Settings,
         fold: int = 1,
-        folds: int = 1,
-        judged: str | int = "last",
     ) -> None:
         self._store, self._cohorts, self._recorded = store, cohorts, recorded
-        self._seeds, self.home, self._judged = set(seeds), home, judged
-        self.fold, self.folds = fold, folds
+        self._seeds, self.home, self._judged = set(seeds), home, settings.verdict_stage
+        self.fold, self.folds = fold, settings.folds
+        self.metric, self.chosen_by = metric_of(settings), metric_part(settings)
         # The folds' views share these.
         self._memos: dict[tuple, Any] = {}
         self._choices: dict[tuple[str, str], Choice] = {}
@@ -184,7 +186,7 @@ class Results:
             return len(run.keys)
         labels = self._cohorts[run.cohort].validation.target.to_numpy()
         areas = [
-            _choice(run, at, record, labels).validation_auc
+            _choice(run, at, record, labels, self.metric).on_validation
             for at, record in enumerate(self.records(run), 1)
         ]
         return last_best(np.array(areas)) + 1
@@ -198,7 +200,9 @@ class Results:
                 raise UserError(f"'{arm}' has stages 1 to {len(run.keys)}.")
             at = stage or self.judged_stage(run)
             if (key := (run.keys[at - 1] if run.keys else "", run.cohort)) not in self._choices:
-                self._choices[key] = _choice(run, at, self.records(run)[at - 1], labels)
+                self._choices[key] = _choice(
+                    run, at, self.records(run)[at - 1], labels, self.metric
+                )
             return self._choices[key]
 
         return {seed: choose(run) for seed, run in self.runs(arm).items()}
@@ -210,7 +214,9 @@ class Results:
     def external(self, run: Run, stage: int) -> np.ndarray:
         """A stage's held-out predictions for its cohort's external images."""
         cohort = self._cohorts[run.cohort]
-        found = self._store.recall(external_key(run.keys[stage - 1], cohort.external_digest))
+        found = self._store.recall(
+            external_key(run.keys[stage - 1], cohort.external_digest, self.chosen_by)
+        )
         if found is None:
             raise NotTrainedError(f"{run.arm}, seed {run.seed}, is not stored. Run its notebook.")
         return found[cohort.external.index.to_numpy(int) - cohort.internal]
@@ -218,10 +224,24 @@ class Results:
     def test_auc(self, arm: str) -> float:
         """The held-out models' test AUC, averaged over seeds and folds."""
         areas = [
-            auc(view.cohort(arm).test.target.to_numpy(), view.test_probabilities(arm))
+            auc(
+                view.cohort(arm).test.target.to_numpy(),
+                view.test_probabilities(arm),
+                self.metric.ordered,
+            )
             for view in self.by_fold(arm)
         ]
         return float(np.concatenate(areas).mean())
+
+    def test_value(self, arm: str) -> float:
+        """The same for the study's metric."""
+        values = [
+            self.metric.measure(targets, each.test, decide(each.test, each.threshold))[0]
+            for view in self.by_fold(arm)
+            for targets in [view.cohort(arm).test.target.to_numpy()]
+            for each in view.chosen(arm).values()
+        ]
+        return float(np.mean(values))
 
     def values(self, arms: Iterable[str] | None = None) -> pd.DataFrame:
         """A row for every metric, stratum and epoch that a protocol picks, in every fold."""
@@ -241,12 +261,17 @@ class Results:
         levels = {str(level): (test.level == level).to_numpy() for level in sorted(set(test.level))}
         strata = _strata(test, "all", levels)
         votes, shares = self.votes(run, test), run.shares_in(stage)
-        values = list(evaluate(record, labels, test.target.to_numpy(), strata, votes, shares))
+        values = list(
+            evaluate(record, labels, test.target.to_numpy(), strata, votes, shares, self.metric)
+        )
         if len(external):
-            choice, found = _choice(run, stage, record, labels), self.external(run, stage)
+            choice, found = (
+                _choice(run, stage, record, labels, self.metric),
+                self.external(run, stage),
+            )
             for stratum, rows in _strata(external, "external", {}).items():
                 targets, votes = external.target.to_numpy()[rows], self.votes(run, external[rows])
-                own = measure(targets, found[rows], choice.threshold, votes)
+                own = every_measure(targets, found[rows], choice.threshold, votes, self.metric)
                 values += [("held_out", stratum, name, choice.epoch, own[name]) for name in own]
         return values
 
@@ -291,11 +316,12 @@ class Results:
         return self._texts[key]
 
 
-def _choice(run: Run, stage: int, record: Record, labels: np.ndarray) -> Choice:
-    epoch = held_out_epoch(labels, record.validation)
-    validation, test = record.validation[epoch - 1].copy(), record.test[epoch - 1].copy()
-    threshold = choose_threshold(labels, validation, run.shares_in(stage))
-    return Choice(stage, epoch, float(auc(labels, validation)), validation, test, threshold)
+def _choice(run: Run, stage: int, record: Record, labels: np.ndarray, metric: Metric) -> Choice:
+    values = metric.by_epoch(labels, record.validation, shares := run.shares_in(stage))
+    at = last_best(values)
+    validation, test = record.validation[at].copy(), record.test[at].copy()
+    rule = metric.rule(labels, validation, shares)
+    return Choice(stage, at + 1, float(values[at]), validation, test, rule)
 
 
 def _strata(rows: pd.DataFrame, whole: str, levels: dict[str, np.ndarray]) -> dict[str, np.ndarray]:

@@ -13,6 +13,7 @@ from easyfirst.analysis.questions import compared_arms
 from easyfirst.data.cohort import Cohort
 from easyfirst.errors import NotTrainedError, UserError
 from easyfirst.evaluation import predictions
+from easyfirst.evaluation.metrics import decide
 from easyfirst.evaluation.results import Choice, Results
 from easyfirst.files import read_json, write
 from easyfirst.handover.model_card import model_card
@@ -36,15 +37,15 @@ DOUBTS = {
 
 
 def _best_arm(study: Study, arms: list[str]) -> str:
-    """By mean validation AUC. With no validation split it is the first."""
+    """By its mean on validation. With no validation split it is the first."""
 
-    def mean_auc(arm: str) -> float:
+    def mean(arm: str) -> float:
         views = study.results.by_fold(arm)
         return float(
-            np.mean([c.validation_auc for view in views for c in view.chosen(arm).values()])
+            np.mean([c.on_validation for view in views for c in view.chosen(arm).values()])
         )
 
-    return max(arms, key=mean_auc) if len(study.cohort.validation) else arms[0]
+    return max(arms, key=mean) if len(study.cohort.validation) else arms[0]
 
 
 def _best_seed(results: Results, arm: str) -> tuple[int, Choice]:
@@ -67,9 +68,11 @@ def _above_chance(study: Study, arm: str) -> tuple[bool | None, bool]:
     """
     results, rows = study.results, study.results.cohort(arm).validation
     table = predictions.gather(results, [arm], study.cohort.classes)
-    test = predictions.scores_of(table, arm, "test", results.folds)
-    by_seed = {seed: choice.validation for seed, choice in results.chosen(arm).items()}
-    validation = test._replace(images=rows.assign(fold=1), by_seed=by_seed)
+    test = predictions.scores_of(table, arm, "test", results.folds, results.metric)
+    choices = results.chosen(arm).items()
+    by_seed = {seed: choice.validation for seed, choice in choices}
+    named = {seed: decide(choice.validation, choice.threshold) for seed, choice in choices}
+    validation = test._replace(images=rows.assign(fold=1), by_seed=by_seed, named=named)
     # The epochs were chosen on these images, which flatters them.
     on_validation = bool(len(rows)) and is_above_chance(validation, 0.99)
     if is_above_chance(test):
@@ -187,12 +190,11 @@ def _save(study: Study, members: list[Member], folder: Path, above_chance: bool 
         if name:
             write(folder / name / "config.json", json.dumps(config, indent=2) + "\n")
     if len(members) > 1:
-        thresholds = [
-            each.choice.threshold for each in members if each.choice.threshold is not None
-        ]
+        rules = [each.choice.threshold for each in members]
+        is_numeric = all(isinstance(each, float | list) for each in rules)
         facts = config["easyfirst"] | {
             "chosen": f"{arm}: the mean of its {len(members)} folds' models",
-            "threshold": np.mean(np.array(thresholds), axis=0).tolist() if thresholds else None,
+            "threshold": np.mean(np.array(rules), axis=0).tolist() if is_numeric else rules[0],
         }
         shared = {
             key: config[key] for key in ("head", "num_classes", "label_names") if key in config

@@ -6,7 +6,7 @@ from easyfirst.analysis import estimates, performance
 from easyfirst.data.cohort import Cohort
 from easyfirst.data.images.limits import WITH_CT
 from easyfirst.data.summary import headline, size_in_words, who_read
-from easyfirst.errors import in_a_sentence
+from easyfirst.errors import capital, in_a_sentence
 from easyfirst.files import escape_markdown
 from easyfirst.report.caveats import caveats
 from easyfirst.study import Study
@@ -17,7 +17,8 @@ OPENING = """# A model from easyfirst
 
 `config.json` names the classes, the run that this model came from, and its `threshold`. Of two
 classes, that is the least probability that is positive. Of more, divide each class's probability by
-its number there, and take the highest.
+its number there, and take the highest. With none, take the likeliest class. For `expected grade`,
+number the classes from 0, and round the mean of those numbers under the probabilities.
 """
 AVERAGE = """
 Its probabilities are the mean of those of the models in {members}, and its threshold is the mean
@@ -106,7 +107,8 @@ def _data(study: Study, cohort: Cohort) -> str:
 
 def _performance(study: Study, arm: str, is_average: bool) -> str:
     table = performance.table(study, [arm])
-    lines = ["| Images | AUC | Sensitivity | Specificity |", "|---|---|---|---|"]
+    names = [capital(each.words) for each in performance.reported(study.results.metric)]
+    lines = [f"| Images | {' | '.join(names)} |", "|---|" + "---|" * len(names)]
     for split, own in table.groupby("split", sort=False):
         cells = [estimates.in_percent(*each) for each in own[["value", "low", "high"]].to_numpy()]
         lines.append(f"| {' | '.join([str(split).capitalize(), *map(str, cells)])} |")

@@ -155,6 +155,8 @@ def _about(facts: dict[str, Any], classes: list[str]) -> list[str]:
         notes.append(
             f"It names the likeliest class after dividing by its share in training: {shares}."
         )
+    elif isinstance(threshold, str):
+        notes.append("It names its expected grade, rounded.")
     elif threshold is not None:
         is_chosen = facts["threshold from"] == "validation"
         why = (

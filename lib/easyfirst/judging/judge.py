@@ -9,7 +9,7 @@ from typing import Any
 import pandas as pd
 
 from easyfirst.analysis import comparisons, fairness, performance
-from easyfirst.analysis.comparisons import SPLIT_OF, Planned
+from easyfirst.analysis.comparisons import PREFIX, Planned
 from easyfirst.analysis.confidence import USUAL, bonferroni
 from easyfirst.analysis.finished import Finished
 from easyfirst.analysis.questions import refuse_itself
@@ -96,17 +96,17 @@ def _plans(settings: Settings, table: pd.DataFrame, against: str | None) -> list
     others = [arm for arm in arms if arm not in named]
     asked += [(arm, [baseline], bonferroni(len(others))) for arm in others]
     return [
-        Planned(arm, rival, metric, level, "control" if at else "baseline")._replace(
-            of_models=min(seeds[arm], seeds[rival]) == 1
-        )
-        for metric, split in SPLIT_OF.items()
+        Planned(
+            arm, rival, prefix + settings.metric_name, level, "control" if at else "baseline"
+        )._replace(of_models=min(seeds[arm], seeds[rival]) == 1)
+        for split, prefix in PREFIX.items()
         if (table.split == split).any()
         for arm, rivals, level in asked
         for at, rival in enumerate(rivals)
     ]
 
 
-def _caveats(table: pd.DataFrame, study: Labelled) -> Iterator[str]:
+def _caveats(table: pd.DataFrame, study: Labelled, metric: str) -> Iterator[str]:
     yield UNCHECKED
     seeds, labels = table.groupby("arm", sort=False).seed.nunique(), study.labels
     if seeds.max() == 1 == len(seeds):
@@ -117,7 +117,7 @@ def _caveats(table: pd.DataFrame, study: Labelled) -> Iterator[str]:
     is_hard = (
         table.filter(regex="^p_").isin([0, 1]).all(axis=1).groupby(table.arm, sort=False).all()
     )
-    for arm in is_hard.index[is_hard]:
+    for arm in is_hard.index[is_hard & (metric == "auc")]:
         yield (
             f"The scores of '{arm}' are all 0 or 1, so its AUC is that of its answers, and lower"
             " than its probabilities would give. Check that they are not a copy of the labels."
@@ -125,7 +125,7 @@ def _caveats(table: pd.DataFrame, study: Labelled) -> Iterator[str]:
     if not (study.data.group and (study.data.recipe or labels.table.patient.duplicated().any())):
         yield ungrouped(study.data)
     if absent := sorted(set(labels.classes) - set(table.label[table.split == "test"].unique())):
-        yield f"No test image is {listing(absent)}, so the AUC leaves that out."
+        yield f"No test image is {listing(absent)}, so the figures leave that out."
     yield from dict.fromkeys(labels.notes)
 
 
@@ -200,7 +200,7 @@ def judge_with(
         **software(),
         data=DataFacts(**label_facts(study.data, labels, tested)),
         made_elsewhere=[*_how_it_was_taken(parts, table, study), *said],
-        caveats=list(_caveats(table, study)),
+        caveats=list(_caveats(table, study, settings.metric_name)),
     )
     sizes = {
         "seeds": int(table.groupby("arm").seed.nunique().max()),

@@ -5,7 +5,7 @@ from scipy.optimize import linear_sum_assignment
 from scipy.special import expit, logsumexp
 
 from easyfirst.errors import UserError
-from easyfirst.statistics import influence
+from easyfirst.evaluation.metrics import influence
 
 ROUNDING = 0.011  # how far each rounded probability may take their sum from one
 SURE = 15  # a logit past which probabilities would soon round to one number

@@ -10,10 +10,10 @@ from easyfirst.data.tables.labels import Labels
 from easyfirst.data.tables.names import Names, without_extension
 from easyfirst.data.tables.text import messages_for, natural
 from easyfirst.errors import UserError, counted, in_a_sentence, listing, quoted
+from easyfirst.evaluation.metrics import influence
 from easyfirst.evaluation.predictions import NAMED
 from easyfirst.judging.reading import NONE, Part
 from easyfirst.judging.scores import misplaced
-from easyfirst.statistics import influence
 
 UNKNOWN, UNLABELLED = -1, -2
 IN_STEP = 0.75  # the least AUC of scores for their own predictions, whose thresholds may vary

@@ -10,7 +10,7 @@ def _answer(study: Finished, asked: Asked) -> Answer:
     question = wording.question(
         study.title(first.arm),
         study.facts.data.simulated,
-        sites="" if first.metric == "auc" else description.external_sites(study),
+        sites="" if first.split == "test" else description.external_sites(study),
         in_place_of=study.title(first.against) if study.facts.made_elsewhere else "",
     )
     is_an_order = study.arm(first.arm).is_an_order

@@ -9,7 +9,6 @@ from easyfirst.analysis.confidence import WIDER, on_other_images
 from easyfirst.analysis.reference import reference_beside
 from easyfirst.data.summary import cautions
 from easyfirst.errors import NotTrainedError, capital, counted
-from easyfirst.evaluation.metrics import auc
 from easyfirst.store.arms import Run
 from easyfirst.study import Study
 
@@ -25,7 +24,10 @@ def _still_improving(study: Study, arm: str) -> str:
     for view in study.results.by_fold(arm):
         labels = view.cohort(arm).validation.target.to_numpy()
         for seed, choice in view.chosen(arm).items() if len(labels) else []:
-            areas = auc(labels, view.records(view.runs(arm)[seed])[choice.stage - 1].validation)
+            run, at = view.runs(arm)[seed], choice.stage
+            areas = view.metric.by_epoch(
+                labels, view.records(run)[at - 1].validation, run.shares_in(at)
+            )
             ends.append(areas.argmax() == len(areas) - 1)
     if not ends or np.mean(ends) <= 0.5:
         return ""
@@ -56,7 +58,7 @@ def _gains_from_more_steps(study: Study, baseline: str) -> str:
         return ""
     return (
         f"{capital(results.title(baseline))} may be undertrained. The same training for more steps"
-        f" gains {100 * gains[best]:.1f} AUC points. Raise `training.epochs`,"
+        f" gains {100 * gains[best]:.1f} {results.metric.words} points. Raise `training.epochs`,"
         " and bring `training.decay` nearer to 1."
     )
 
@@ -87,7 +89,8 @@ def _reference(study: Study, baseline: str) -> str:
         return ""
     return (
         f"One measurement beats {study.results.title(baseline)}: {study.cohort.data.reference}"
-        f" alone, with no image, has an AUC of {100 * found[0]:.1f} against {100 * found[1]:.1f}."
+        f" alone, with no image, has {study.results.metric.with_article} of {100 * found[0]:.1f}"
+        f" against {100 * found[1]:.1f}."
     )
 
 

@@ -11,7 +11,7 @@ from easyfirst.analysis import comparisons, records
 from easyfirst.analysis.comparisons import Planned, Row
 from easyfirst.analysis.estimates import in_points
 from easyfirst.analysis.questions import asked, compared_arms
-from easyfirst.analysis.verdict import COLUMNS, Answer, answer_questions, has_external, other_arms
+from easyfirst.analysis.verdict import Answer, answer_questions, has_external, other_arms
 from easyfirst.data.summary import no_curriculum
 from easyfirst.errors import counted, listing
 from easyfirst.files import read_json
@@ -69,7 +69,9 @@ def numbers(study: Study, answers: list[Answer]) -> pd.DataFrame:
         for tested, each in {"internal": answer, "external": answer.external}.items()
         for row in (each.rows if each else [])
     ]
-    table = pd.DataFrame(cells, columns=COLUMNS).set_index(COLUMNS[:3])
+    points = f"{study.results.metric.words} points (95%)"
+    columns = ["arm", "against", "test", points, "above zero", "beyond margin", "verdict"]
+    table = pd.DataFrame(cells, columns=columns).set_index(columns[:3])
     return table if study.cohort.data.external else table.droplevel("test")
 
 
@@ -126,8 +128,8 @@ def _as_data(study: Study, answer: Answer, metric: str) -> dict[str, Any]:
 def save(study: Study, answers: list[Answer], others: list[Row]) -> None:
     """The verdict as CSV and as the text that `easyfirst run` prints, and all that it rests on."""
     plans = list[Planned]()
-    for metric in comparisons.SPLIT_OF:
-        is_external = metric != "auc"
+    for split, prefix in comparisons.PREFIX.items():
+        metric, is_external = prefix + study.results.metric.name, split == "external"
         for answer in answers:
             if own := answer.external if is_external else answer:
                 plans += own.plans
@@ -146,10 +148,14 @@ def save(study: Study, answers: list[Answer], others: list[Row]) -> None:
 def _facts(study: Study, answers: list[Answer]) -> dict[str, Any]:
     said = []
     for answer in answers:
-        said.append(_as_data(study, answer, "auc"))
+        said.append(_as_data(study, answer, study.results.metric.name))
         if answer.external:
             said.append(
-                _as_data(study, replace(answer.external, picks=answer.picks), "external_auc")
+                _as_data(
+                    study,
+                    replace(answer.external, picks=answer.picks),
+                    answer.external.plans[0].metric,
+                )
             )
     return {"answers": said, "notes": _remarks(study, answers), "gaps": gaps(study, answers)}
 

@@ -99,7 +99,13 @@ def in_conditions(study: Finished, exhibits: Exhibits) -> str:
                 verdict,
             ]
         )
-    columns = ["condition", "comparison", "AUC of the first", "difference in AUC", "verdict"]
+    columns = [
+        "condition",
+        "comparison",
+        f"{study.metric.words} of the first",
+        f"difference in {study.metric.words}",
+        "verdict",
+    ]
     caption = (
         f"The comparisons within each condition, with its {percent(level)} interval unless another"
         " is named. The full study has nothing made poorer."

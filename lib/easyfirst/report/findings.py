@@ -18,6 +18,7 @@ from easyfirst.analysis.confidence import bonferroni
 from easyfirst.analysis.estimates import in_percent, in_words
 from easyfirst.analysis.reference import reference_beside
 from easyfirst.errors import capital, counted, in_a_sentence
+from easyfirst.evaluation.metric import METRICS
 from easyfirst.report import wording
 from easyfirst.settings import Condition
 from easyfirst.study import Study
@@ -28,7 +29,9 @@ def difference(study: Study, arm: str, against: str) -> str:
     title, found = study.results.title, verdict.contrast(study, arm, against)
     if np.isnan(found.difference):
         return f"{capital(title(arm))} cannot be compared yet: {found.note}."
-    said = wording.both_aucs(Row(arm, against, found, ""), title, f"The AUC of {title(arm)}")
+    said = wording.both_values(
+        Row(arm, against, found, ""), title, f"The {found.metric.words} of {title(arm)}"
+    )
     if found.note:
         return f"{said} There is no interval: {found.note}."
     return f"{said} That is too wide to tell." if estimates.is_too_wide(found) else said
@@ -40,7 +43,10 @@ def gaps_from(study: Study, arm: str, rivals: Sequence[str]) -> str:
     if note := next(filter(None, (each.note for each in found.values())), ""):
         return f"There is no interval for the other differences: {note}."
     gaps = [f"{estimates.in_words(each)} against {title(rival)}" for rival, each in found.items()]
-    return f"For {title(arm)}, the difference in AUC is {in_a_sentence(gaps)}."
+    return (
+        f"For {title(arm)}, the difference in {study.results.metric.words} is"
+        f" {in_a_sentence(gaps)}."
+    )
 
 
 def _spearman(columns: pd.DataFrame, groups: pd.Series, draws: int = 200) -> np.ndarray:
@@ -119,7 +125,7 @@ def advice(study: Study, answer: verdict.Answer, count: int) -> str:
     usual = usual if study.cohort.has_votes else "the label"
     best = title(pd.Series(answer.picks).mode()[0])
     opening = {
-        HELPS: f"For the best AUC, use {best}, which was picked most often.",
+        HELPS: f"For the best {found.metric.words}, use {best}, which was picked most often.",
         HURTS: f"Keep to plain training on {usual}: even the best of the others did worse.",
         NO_MATTER: f"Keep to plain training on {usual}: no other method gains enough to matter.",
     }.get(
@@ -134,9 +140,9 @@ def advice(study: Study, answer: verdict.Answer, count: int) -> str:
 def figures_in_words(title: str, table: pd.DataFrame) -> str:
     """From an arm's rows of performance.csv."""
     said = [
-        f"{'an AUC' if row.metric == 'auc' else f'a {row.metric}'} of"
+        f"{METRICS[str(row.metric)]().with_article} of"
         f" {in_percent(row.value, row.low, row.high, '' if row.Index else '95% interval ')}"
-        for row in table[:3].itertuples()
+        for row in table[table.split == "test"].itertuples()
         if not (row.Index and np.isnan(row.value))
     ]
     each = ", each" * bool(said[1:])
@@ -208,8 +214,8 @@ def reference_in_words(study: Study, arm: str) -> str:
     if found is None:
         return f"{column} does not vary among the training images, so it predicts nothing."
     return (
-        f"With no image, {column} alone has a test AUC of {100 * found[0]:.1f}, and"
-        f" {study.results.title(arm)} has {100 * found[1]:.1f}."
+        f"With no image, {column} alone has a test {study.results.metric.words} of"
+        f" {100 * found[0]:.1f}, and {study.results.title(arm)} has {100 * found[1]:.1f}."
     )
 
 
@@ -228,8 +234,8 @@ def trade_in_words(
     }
     one, other = (f"{own.in_words} ({cost:,.0f} readings)" for own, cost in (images, readers))
     return f"{question} {answers[row.verdict]}", (
-        f"In AUC, plain training with {one}, minus the same with {other}, is"
-        f" {in_words(row.comparison)}."
+        f"In {row.comparison.metric.words}, plain training with {one}, minus the same with {other},"
+        f" is {in_words(row.comparison)}."
     )
 
 

@@ -6,6 +6,7 @@ from html import escape
 from easyfirst.analysis import fairness
 from easyfirst.analysis.finished import Finished
 from easyfirst.errors import in_a_sentence
+from easyfirst.evaluation.metric import AUC
 from easyfirst.report import conditions, description, findings, notebooks
 from easyfirst.report.answers import answers
 from easyfirst.report.markup import joined, paragraphs
@@ -14,8 +15,7 @@ from easyfirst.show.html import as_html
 MOST_IN_A_TITLE = 2  # methods
 # Each is explained if the report uses it.
 TERMS = {
-    "AUC": "The AUC, out of 100, is how often a model ranks an image of a class above one that is"
-    " not of it. Chance is 50.",
+    "AUC": AUC.meaning,
     "seeds?": "A seed fixes the luck of one run of training.",
     "steps": "A step is one update of a model, from one batch of images.",
     "epochs?": "An epoch is one pass over the training images.",
@@ -95,4 +95,4 @@ def opening(study: Finished, rest: str) -> str:
     after = _beside_readers(study) + _caveats(study)
     text = re.sub("<.*?>", " ", html + after + rest)
     terms = [meaning for word, meaning in TERMS.items() if re.search(rf"\b{word}\b", text)]
-    return f"{html}<p><small>{' '.join(terms)}</small></p>\n{after}"
+    return f"{html}<p><small>{escape(joined([study.metric.meaning, *terms]))}</small></p>\n{after}"

@@ -26,7 +26,7 @@ LIMITS = (
 def _summary(row: Row, forecast: Forecast) -> dict[str, str]:
     return {
         "comparison": f"{row.arm} minus {row.against}",
-        "AUC points (95%)": estimates.in_points(row.comparison).text,
+        f"{row.comparison.metric.words} points (95%)": estimates.in_points(row.comparison).text,
         "patients' share": f"{forecast.patients_share:.0%}",
         "floor": f"±{points(forecast.floor)}",
     }
@@ -35,7 +35,7 @@ def _summary(row: Row, forecast: Forecast) -> dict[str, str]:
 def plan(folder: Path, as_csv: bool) -> str:
     study = Finished.read(folder)
     settings, plans = study.settings, study.with_role("baseline", "control")
-    if not (plans := [each for each in plans if each.metric == "auc"]):
+    if not (plans := [each for each in plans if each.split == "test"]):
         raise UserError(f"{folder} has no planned question to settle. List one in `questions`.")
     rows, blind = study.judge(plans)
     forecasts = [(row, found) for row in rows if (found := Forecast.of(row.comparison))]

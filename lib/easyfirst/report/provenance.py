@@ -125,5 +125,9 @@ def as_finished(study: Study, contents: dict[str, str] | None = None) -> Finishe
     facts = _facts(study, caveats=saved["notes"], gaps=gaps, contents=contents or {})
     table = picks.with_picks(study.predictions(), picks.load(folder))
     arms = set(table.arm.unique())
-    plans = [plan for plan in comparisons.load_plans(folder) if set(plan[:2]) <= arms]
+    plans = [
+        plan
+        for plan in comparisons.load_plans(folder, study.results.metric)
+        if set(plan[:2]) <= arms
+    ]
     return Finished(folder, table, study.settings, plans, facts)

@@ -7,16 +7,16 @@ import pandas as pd
 
 from easyfirst.analysis import classes, fairness
 from easyfirst.analysis import performance as own
-from easyfirst.analysis.comparisons import HELPS, SPLIT_OF, read
+from easyfirst.analysis.comparisons import HELPS, read
 from easyfirst.analysis.estimates import Estimate, in_percent, in_points, percent
 from easyfirst.analysis.finished import Finished
 from easyfirst.errors import capital, in_a_sentence
+from easyfirst.evaluation.metric import METRICS
 from easyfirst.report import description, findings, wording
 from easyfirst.report.answers import answers
 from easyfirst.report.markup import SHORT, Exhibits, joined, paragraphs
 
 MOST_DRAWN, MOST_SITES = 4, 20
-DIFFERENCE = "difference in AUC"
 
 
 def _indexed(rows: list[list[object]], columns: list[str]) -> pd.DataFrame:
@@ -37,9 +37,9 @@ def _forest(study: Finished, exhibits: Exhibits) -> str:
     from easyfirst.show.forest import Line, forest  # seaborn is slow to import
 
     groups: dict[str, list[Line]] = {}
-    has_external = any(each.plans[0].metric != "auc" for each in study.questions)
+    has_external = any(each.plans[0].split != "test" for each in study.questions)
     for asked in study.questions:
-        split = SPLIT_OF[asked.plans[0].metric]
+        split = asked.plans[0].split
         for arm, against, found, _ in asked.rows:
             line = Line(split * has_external, found, split == "test")
             groups.setdefault(_minus(study, arm, against), []).append(line)
@@ -58,10 +58,12 @@ def planned(study: Finished, exhibits: Exhibits) -> str:
     for asked in study.questions:
         for arm, against, found, _ in asked.rows:
             word = "inconclusive" if asked.blind else read(found, margin)
-            split = SPLIT_OF[asked.plans[0].metric]
+            split = asked.plans[0].split
             rows.append([split, _minus(study, arm, against), in_points(found), word])
     rule = wording.rule(margin, any(each.plans[1:] for each in study.questions))
-    table = _indexed(rows, ["comparison", DIFFERENCE, "by this interval"])
+    table = _indexed(
+        rows, ["comparison", f"difference in {study.metric.words}", "by this interval"]
+    )
     caption = "Each planned difference, with its 95% interval unless another is named."
     return paragraphs(rule) + exhibits.table(table, caption) + _forest(study, exhibits)
 
@@ -75,7 +77,7 @@ def _with_its_task(study: Finished, arm: str) -> str:
 
 def _overall(study: Finished, exhibits: Exhibits) -> str:
     found = pd.concat(map(study.performance, study.main_arms))
-    metrics = [name for name in own.METRICS if found[found.metric == name].value.notna().any()]
+    metrics = list(found.dropna(subset="value").metric.unique()) or [study.metric.name]
     rows: list[list[object]] = []
     for (arm, split), figures in found.groupby(["arm", "split"], sort=False):
         limits = figures.set_index("metric").loc[metrics, ["value", "low", "high"]].to_numpy()
@@ -90,9 +92,16 @@ def _overall(study: Finished, exhibits: Exhibits) -> str:
             study.facts.older_rules.get(own.FILE, ""),
         ]
     if any(len(study.scores(arm, "test").classes) > 2 for arm in study.main_arms):
-        notes.append("With more than two classes, each figure is a mean over them.")
+        notes.append(
+            "The AUC is a mean over the cuts between grades, and those two are means over the"
+            " grades."
+            if study.metric.ordered
+            else "With more than two classes, the AUC and those two are means over them."
+        )
     intervals = "with 95% intervals" if found.low.notna().any() else "from too little for intervals"
-    table = _indexed(rows, ["method", *metrics]).rename(columns={"auc": "AUC"})
+    table = _indexed(rows, ["method", *metrics]).rename(
+        columns={name: each.words for name, each in METRICS.items()}
+    )
     return exhibits.table(
         table, f"Each method's own figures, out of 100, {intervals}.", joined(notes)
     )
@@ -126,13 +135,16 @@ def _by_site(study: Finished, exhibits: Exhibits) -> str:
         sizes = description.images(study, split).site.value_counts().sort_index()
         for site, size in sizes.items() if 1 < len(sizes) <= MOST_SITES else []:
             at_site = (study.own_scores(arm, split).at(str(site)) for arm in arms)
-            cells = (in_percent(*own.estimate(each, "auc").limits) for each in at_site)
+            cells = (in_percent(*own.estimate(each).limits) for each in at_site)
             rows.append([split, site, size, *cells])
     if not rows:
         return ""
     table = _indexed(rows, ["site", "size", *(f"{study.title(arm)} " for arm in arms)])
     note = "It is undefined where a site has only one class in some fold."
-    caption = "The AUC at each site, with its 95% interval where there are enough groups."
+    caption = (
+        f"The {study.metric.words} at each site, with its 95% interval where there are enough"
+        " groups."
+    )
     return exhibits.table(table, caption, note * ("undefined" in table.to_string()))
 
 
@@ -172,11 +184,11 @@ def unplanned(study: Finished, exhibits: Exhibits) -> str:
         return ""
     found, level = study.judge(plans)[0], mode(plan.confidence for plan in plans)
     rows: list[list[object]] = [
-        [SPLIT_OF[plan.metric], _minus(study, arm, against), in_points(gap, level), word]
+        [plan.split, _minus(study, arm, against), in_points(gap, level), word]
         for plan, (arm, against, gap, word) in zip(plans, found, strict=True)
     ]
     caption = f"Each other difference, with its {percent(level)} interval unless another is named."
-    table = _indexed(rows, ["comparison", DIFFERENCE, "verdict"])
+    table = _indexed(rows, ["comparison", f"difference in {study.metric.words}", "verdict"])
     if len(rows) <= SHORT:
         return exhibits.table(table, caption)
     words = [f"'{word}' for {count}" for word, count in Counter(row[-1] for row in rows).items()]

@@ -125,11 +125,11 @@ def against_controls(
     return f"Not shown: {', and '.join(found)}."
 
 
-def both_aucs(row: Row, title: Titles, subject: str = "Its AUC") -> str:
+def both_values(row: Row, title: Titles, subject: str = "") -> str:
     if math.isnan((found := row.comparison).difference):
         return ""
     ours, theirs = 100 * (found.baseline + found.difference), 100 * found.baseline
-    digits = digits_of_difference(found)
+    digits, subject = digits_of_difference(found), subject or f"Its {found.metric.words}"
     return (
         f"{subject} was {ours:.{digits}f}, against {theirs:.{digits}f} for {title(row.against)}:"
         f" a difference of {in_words(found)}."
@@ -175,7 +175,7 @@ def parts(
     The first row is the baseline's.
     """
     baseline, controls = rows[0], rows[1:]
-    figures = [both_aucs(baseline, title), against_baseline(baseline, margin, blind, title)]
+    figures = [both_values(baseline, title), against_baseline(baseline, margin, blind, title)]
     reason, is_longer = [], baseline.verdict == INCONCLUSIVE and outlasts(plans)
     if baseline.comparison.seeds == 1 and not baseline.comparison.note:
         figures.append(ONE_SEED)

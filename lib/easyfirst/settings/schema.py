@@ -81,7 +81,7 @@ Share = Annotated[float, Field(gt=0, le=1)]
 Pace = Literal["root", "linear", "quadratic", "exponential", "logarithmic", "step"]
 FIELD = r"\{([^{}]+?)(?::(0\d+)d?)?\}"  # a column in a template, perhaps padded, as in {id:04}
 TEMPLATE_KEYS: tuple[str, ...] = ("image", "annotator", "vote", "label", "group", "split", "site")
-TEMPLATE_KEYS += ("difficulty", "reference")
+TEMPLATE_KEYS += ("difficulty", "reference", "truth")
 TABLE_FILE = "table_file"  # the column that says which table a row is from
 SOURCES = ("hf-hub:", "local-dir:", "transformers:")
 OUR_ARGUMENTS = {"num_classes", "in_chans", "pretrained", "checkpoint_path", "features_only"}
@@ -139,6 +139,7 @@ class Data(Section):
     split: str | None = None
     difficulty: str | dict[Word, float] | None = None
     reference: str | None = None
+    truth: str | None = None
     site: str | None = None
     external: Words = []
 
@@ -146,6 +147,7 @@ class Data(Section):
     separator: Annotated[str, Field(min_length=1)] | None = None
     finding: Word | None = None
     classes: Words | None = None
+    ordered: Annotated[bool | list[Word] | None, Field(union_mode="left_to_right")] = None
     abstain: Words = ["unsure"]
     missing: Words = []
     positive: Word | None = None
@@ -186,6 +188,18 @@ class Data(Section):
             raise ValueError("`finding` makes the two classes, so remove `normal` and `classes`")
         if self.finding and self.positive and self.positive.lower() != self.finding.lower():
             raise ValueError("`finding` is the positive class, so remove `positive`")
+        return self
+
+    @model_validator(mode="after")
+    def _has_one_way_to_order_its_classes(self) -> Self:
+        if self.ordered and (self.normal or self.finding or self.positive):
+            raise ValueError(
+                "`ordered` makes the classes grades. Remove `normal`, `finding` and `positive`"
+            )
+        if isinstance(self.ordered, list) and len({*map(str.casefold, self.ordered)}) < max(
+            2, len(self.ordered)
+        ):
+            raise ValueError("`ordered` lists two grades or more, each once, from the lowest")
         return self
 
     @model_validator(mode="after")
@@ -446,7 +460,8 @@ class Condition(Section):
 class Tuned(Section):
     """What `easyfirst tune` found. It is written, not typed."""
 
-    validation_auc: dict[str, float]  # for each candidate, best first
+    validation_auc: dict[str, float]  # for each candidate, best first; of the `metric`
+    metric: str = "auc"
     winner: str  # a hash of its settings, which shows whether they were edited afterwards
     # Hashes of what it was tuned on, where they are known.
     labels: str = ""
@@ -469,6 +484,7 @@ class Settings(Section):
         "09_verdict",
     ]
     private: bool = True
+    metric: Literal["auc", "accuracy", "balanced_accuracy", "kappa"] | None = None
     margin: Annotated[float, Field(gt=0, lt=0.5)] = 0.01
     questions: list[Question] | None = None
     conditions: list[Condition] | None = None
@@ -510,6 +526,10 @@ class Settings(Section):
             return self
         training = self.training.model_copy(update={"augment": augment})
         return self.model_copy(update={"training": training})
+
+    @property
+    def metric_name(self) -> str:
+        return self.metric or ("kappa" if self.data.ordered else "auc")
 
     @property
     def questioned_arms(self) -> list[str]:

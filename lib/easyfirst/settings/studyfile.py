@@ -312,6 +312,8 @@ def _explain(error: Any) -> str:
     place = [str(part) for part in error["loc"]]
     if place[:1] == ["verdict_stage"]:
         return f"verdict_stage: give last, validation or a number from 1 (got '{error['input']}')."
+    if place[:2] == ["data", "ordered"]:
+        return "data.ordered: list the grades from the lowest, or give true or false."
     if place[:2] == ["data", "window"]:
         return "data.window: give [low, high], or file."
     if place[:1] == ["data"] and place[1:2] and place[1] in TEMPLATE_KEYS:

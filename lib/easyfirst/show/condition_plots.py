@@ -20,6 +20,10 @@ AXES = {
 }
 
 
+def _words(table: pd.DataFrame) -> str:
+    return capital(table.row.iloc[0].comparison.metric.words)
+
+
 def _panels(table: pd.DataFrame) -> Iterator[tuple[str, str, pd.DataFrame]]:
     """For each key, the rows that share every other key. A condition shows at least once."""
     found = []
@@ -56,7 +60,9 @@ def gains(table: pd.DataFrame, titles: Mapping[str, str]) -> Figure:
         axes.axhline(0, color=GREY, linewidth=1)
         axes.set_xticks(range(len(levels)), [f"{level:g}" for level in levels])
         against = "the full study" if is_cost else "plain training"
-        axes.set(title=title, xlabel=AXES[key], ylabel=f"AUC points, against\n{against}")
+        axes.set(
+            title=title, xlabel=AXES[key], ylabel=f"{_words(table)} points, against\n{against}"
+        )
         axes.set_xlim(-0.5, len(levels) - 0.5)
         legend_beside(axes)
         if is_cost:
@@ -67,18 +73,20 @@ def gains(table: pd.DataFrame, titles: Mapping[str, str]) -> Figure:
     return figure
 
 
-def auc_by_readings(table: pd.DataFrame, readings: float, auc: float) -> Figure:
+def by_readings(table: pd.DataFrame, readings: float, value: float) -> Figure:
     """Plain training in each condition that only saves readings, beside the full study's."""
     rows = table[(table.against == STUDY) & table.epochs.isna() & ~(table.wrong_labels > 0)]
     rows = rows[rows.share.notna() | rows.readers.notna()]
     figure, (axes,) = canvas()
-    axes.plot(readings, 100 * auc, "D", color=GREY, label="The full study")
+    axes.plot(readings, 100 * value, "D", color=GREY, label="The full study")
     for at, (_, row) in enumerate(rows.iterrows()):
         shade, label = COLOURS[at % len(COLOURS)], textwrap.fill(capital(row.condition), 26)
         axes.plot(
-            row.readings, 100 * row.auc, "osv^"[at // len(COLOURS) % 4], color=shade, label=label
+            row.readings, 100 * row.value, "osv^"[at // len(COLOURS) % 4], color=shade, label=label
         )
-        axes.vlines(row.readings, 100 * (auc + row.low), 100 * (auc + row.high), color=shade)
-    axes.set(xlabel="Readings of the training images", ylabel="Test AUC (%)", xlim=(0, None))
+        axes.vlines(row.readings, 100 * (value + row.low), 100 * (value + row.high), color=shade)
+    axes.set(
+        xlabel="Readings of the training images", ylabel=f"{_words(table)} (%)", xlim=(0, None)
+    )
     legend_beside(axes)
     return figure

@@ -56,7 +56,8 @@ def forest(
                 beside = axes.get_yaxis_transform()
                 axes.text(1.02, place, figures, va="center", fontsize="small", transform=beside)
     axes.set_yticks(list(labels), list(labels.values()))
-    units = "AUC points on simulated data" if simulated else "AUC points"
+    words = next((line.found.metric.words for own in groups.values() for line in own), "")
+    units = capital(f"{words} points{' on simulated data' * simulated}")
     axes.set(ylim=(place + 0.7, 0.4), xlabel=f"{units}; the margin is shaded")
     axes.grid(visible=False)
     axes.spines[["left", "top", "right"]].set_visible(False)
@@ -79,7 +80,9 @@ def save_pooled(pooled: Sequence[Pooled], margin: float, folder: Path) -> None:
     """A forest plot, and a table of the means and one of each study's part."""
     groups, means, parts = {}, {}, dict[tuple[str, str], list]()
     for row in pooled:
-        title = " minus ".join(row.titles) + (", external" if row.key[2] != "auc" else "")
+        title = " minus ".join(row.titles) + (
+            ", external" if row.key[2].startswith("external_") else ""
+        )
         lines = [Line(name, own, False) for name, own in row.each.items()]
         groups[title] = [*lines, Line("Mean", row.mean, True)]
         means[title] = [len(row.each), in_points(row.mean), row.verdict]
@@ -89,15 +92,18 @@ def save_pooled(pooled: Sequence[Pooled], margin: float, folder: Path) -> None:
     figure, source = forest(groups, margin), "; ".join(in_points(row.mean).text for row in pooled)
     for kind in ("png", "pdf"):
         write(folder / f"forest.{kind}", as_bytes(figure, kind, source))
-    column = "AUC points (95% interval)"
+    words = pooled[0].mean.metric.words
+    column = f"{words} points (95% interval)"
     tables = {
         "pooled": (
             pd.DataFrame(means, ["studies", column, "verdict"]).T.rename_axis("comparison"),
-            "The plain mean of the studies' differences in AUC. It speaks only of these data sets.",
+            f"The plain mean of the studies' differences in {words}. It speaks only of these data"
+            " sets.",
         ),
         "by-study": (
             pd.DataFrame(parts, ["seeds", "groups", column]).T.rename_axis(["comparison", "study"]),
-            "Each study's difference in AUC, with an interval that covers its seeds and patients.",
+            f"Each study's difference in {words}, with an interval that covers its seeds and"
+            " patients.",
         ),
     }
     for name, (table, caption) in tables.items():

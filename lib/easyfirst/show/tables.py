@@ -13,6 +13,7 @@ from easyfirst.analysis.questions import compared_arms
 from easyfirst.analysis.verdict import contrast
 from easyfirst.data.cohort import Cohort
 from easyfirst.errors import capital
+from easyfirst.evaluation.metric import METRICS
 from easyfirst.evaluation.results import arm_list
 from easyfirst.store.cohorts import CohortRecord
 from easyfirst.study import Study
@@ -183,12 +184,16 @@ def rank_correlations(scores: pd.DataFrame, cohort: Cohort) -> pd.DataFrame:
     return pd.Series(rows).rename_axis("with").to_frame("correlation")
 
 
+def _points(found: Iterable[Any]) -> str:
+    return f"{next((each.metric.words for each in found), 'AUC')} points (interval)"
+
+
 def comparisons(rows: Sequence[Row]) -> pd.DataFrame:
     cells = [
         [row.arm, row.against, row.comparison.seeds, in_points(row.comparison), row.verdict]
         for row in rows
     ]
-    columns = ["arm", "against", "seeds", "AUC points (interval)", "verdict"]
+    columns = ["arm", "against", "seeds", _points(each.comparison for each in rows), "verdict"]
     return pd.DataFrame(cells, columns=columns).set_index(["arm", "against"])
 
 
@@ -199,7 +204,9 @@ def gain_split(study: Study, parts: Mapping[str, tuple[str, str]]) -> pd.DataFra
         for arm, against in parts.values()
     ]
     return pd.DataFrame(
-        cells, pd.Index(list(parts), name="part"), ["measured as", "AUC points (interval)"]
+        cells,
+        pd.Index(list(parts), name="part"),
+        ["measured as", f"{study.results.metric.words} points (interval)"],
     )
 
 
@@ -218,17 +225,23 @@ def _with_the_cut(table: pd.DataFrame, study: Study, arm: str) -> pd.DataFrame:
             "the positive class from the threshold that gave the best sum of sensitivity and"
             " specificity on validation"
         )
+    if (metric := study.results.metric).name == "accuracy":
+        rule = "the likeliest class"
+    elif metric.name == "kappa" and metric.ordered:
+        rule = "its expected grade, rounded"
     table.attrs["note"] = f"Each model names {rule}."
     return table
 
 
 def performance_of(study: Study, arms: Sequence[str]) -> pd.DataFrame:
-    """Each arm's AUC, sensitivity and specificity, out of 100, with 95% intervals."""
+    """Each arm's own figures, out of 100, with 95% intervals."""
     found = performance.table(study, arms)
     cells = [estimates.in_percent(*row) for row in found[["value", "low", "high"]].to_numpy()]
     found = found.assign(cell=cells, images=found.split.replace({"test": "internal"}))
     table = found.pivot_table("cell", ["arm", "images"], "metric", "first", sort=False)
-    table = table.rename(columns={"auc": "AUC"}).rename_axis(columns=None)
+    table = table.rename(columns={name: each.words for name, each in METRICS.items()}).rename_axis(
+        columns=None
+    )
     table = table if "external" in set(found.split) else table.droplevel("images")
     return _with_the_cut(table, study, arms[0])
 
@@ -240,8 +253,9 @@ def by_class(study: Study, arms: Sequence[str]) -> pd.DataFrame:
 
 
 def by_site(study: Study, arms: Sequence[str]) -> pd.DataFrame:
-    names = {"auc": "AUC", "auprc": "average precision", "balanced_accuracy": "balanced accuracy"}
-    metrics = ["auc", "auprc", "sensitivity", "specificity", "balanced_accuracy"]
+    names = {"auprc": "average precision"} | {name: each.words for name, each in METRICS.items()}
+    usual = ["auc", "auprc", "sensitivity", "specificity", "balanced_accuracy"]
+    metrics = list(dict.fromkeys([study.results.metric.name, *usual]))
     of_arm = {
         arm: pd.DataFrame(
             {m: classes.by_stratum(study.results, arm, m).agg(spread) for m in metrics}
@@ -260,11 +274,12 @@ def in_conditions(found: pd.DataFrame, titles: Mapping[str, str]) -> pd.DataFram
         [
             capital(each.condition),
             f"{titles[each.arm]} minus {titles[each.against]}",
-            Estimate.of(100 * each.auc, 1),
+            Estimate.of(100 * each.value, 1),
             in_points(each.row.comparison),
             each.verdict,
         ]
         for each in rows
     ]
-    columns = ["condition", "comparison", "AUC", "AUC points (interval)", "verdict"]
+    points = _points(each.comparison for each in found.row)
+    columns = ["condition", "comparison", points.partition(" points")[0], points, "verdict"]
     return pd.DataFrame(cells, columns=columns).set_index(columns[:2])

@@ -57,6 +57,12 @@ def baseline_key(settings: Settings) -> str:
     return digest(model, training_part(settings), data.crop, data.window)
 
 
+def metric_part(settings: Settings) -> list[str]:
+    """For what rests on the chosen epoch. It is empty for the plain AUC."""
+    ordered = ["of grades"] * bool(settings.data.ordered)
+    return [settings.metric_name, *ordered] if ordered or settings.metric_name != "auc" else []
+
+
 def tuned_on(cohorts: Sequence[Cohort]) -> dict[str, str]:
     """Hashes of all that a tuning sees."""
     seen = [pd.concat([each.train, each.validation]) for each in cohorts]
@@ -70,10 +76,10 @@ def is_tuned_on(settings: Settings, cohorts: Sequence[Cohort]) -> bool:
     """False if `settings.tuned` is known to come from other data."""
     tuned, now = settings.tuned, tuned_on(cohorts)
     if tuned is None or not tuned.labels:
-        return True
+        return tuned is None or tuned.metric == settings.metric_name
     # Another size, crop or window gives other pixels from the same images.
     has_its_pixels = tuned.pixels == now["pixels"] or tuned.winner != baseline_key(settings)
-    return tuned.labels == now["labels"] and has_its_pixels
+    return tuned.labels == now["labels"] and has_its_pixels and tuned.metric == settings.metric_name
 
 
 def _revisions(network: Network) -> list[Any]:
@@ -103,7 +109,13 @@ def data_key(cohorts: Sequence[Cohort]) -> str:
 def arms_key(cohorts: Sequence[Cohort], settings: Settings) -> str:
     """Names the folder of arms, by what bears on them all. Other data starts with none."""
     network = [identify(settings.network, strict=False), *_revisions(settings.network)]
-    return digest(data_key(cohorts), network, training_part(settings), settings.options)
+    return digest(
+        data_key(cohorts),
+        network,
+        training_part(settings),
+        settings.options,
+        *metric_part(settings),
+    )
 
 
 def arm_settings(settings: Settings) -> dict[str, Any]:
@@ -118,9 +130,9 @@ def arm_settings(settings: Settings) -> dict[str, Any]:
     }
 
 
-def external_key(stage: str, external_digest: str) -> str:
+def external_key(stage: str, external_digest: str, chosen_by: Sequence[str] = ()) -> str:
     """Names a stage's predictions for the external images, which no stage's own key covers."""
-    return digest(stage, "external", external_digest)
+    return digest(stage, "external", external_digest, *chosen_by)
 
 
 def history_key(stages: Sequence[str]) -> str:

@@ -16,8 +16,8 @@ def _short_table(study: Study, arms: list[str]) -> str:
         {
             "arm": arm,
             "steps": sum(results.first(arm).steps),
-            f"test AUC (%){simulated}, held out": spread(
-                chosen_values(results, arm, "auc").query("stratum == 'all'").value
+            f"test {results.metric.words} (%){simulated}, held out": spread(
+                chosen_values(results, arm, results.metric.name).query("stratum == 'all'").value
             ),
         }
         for arm in arms

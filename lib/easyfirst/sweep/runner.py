@@ -132,7 +132,9 @@ class Sweep:
         study.write(SETTINGS, settings_text(study.settings, study.out))
         tuned = study.settings.tuned
         if tuned and is_tuned_on(study.settings, study.cohorts):
-            ranking = csv_text(["candidate", "validation_auc"], tuned.validation_auc.items())
+            ranking = csv_text(
+                ["candidate", f"validation_{tuned.metric}"], tuned.validation_auc.items()
+            )
             write(staged / "tuning.csv", ranking)
         for batch in (path for each in notebooks for path in each.folder.glob("batches/*.ipynb")):
             write(staged / "batches" / batch.name, batch.read_bytes())

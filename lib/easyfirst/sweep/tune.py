@@ -51,7 +51,7 @@ def _prepare(settings: Settings, out: Path, folder: Path) -> tuple[Study, list[S
 def _by_seed(study: Study) -> np.ndarray:
     views = study.results.by_fold(ARM)
     return np.mean(
-        [[each.validation_auc for each in view.chosen(ARM).values()] for view in views], 0
+        [[each.on_validation for each in view.chosen(ARM).values()] for view in views], 0
     )
 
 
@@ -130,18 +130,20 @@ def tune(study: Study, workers: int | None, slurm: bool = False) -> str:
         means = areas.mean().sort_values(ascending=False, kind="stable")
         record = Tuned(
             validation_auc=means.round(6).to_dict(),
+            metric=settings.metric_name,
             winner=baseline_key(winner),
             **tuned_on(swept[best][0].cohorts),
         )
         write(
             study.out / TUNED, settings_text(winner.model_copy(update={"tuned": record}), study.out)
         )
+    heading = f"validation {study.results.metric.words} (%)"
     spreads = (f"{100 * sd:.2f}" if sd == sd else "" for sd in areas.std()[means.index])
     rows = [
-        f"{100 * mean:18.2f}  {sd:>13}  {name}"
+        f"{100 * mean:{len(heading)}.2f}  {sd:>13}  {name}"
         for (name, mean), sd in zip(means.items(), spreads, strict=True)
     ]
-    table = "\n".join(["validation AUC (%)  SD over seeds  candidate", *rows])
+    table = "\n".join([f"{heading}  SD over seeds  candidate", *rows])
     return (
         f"{table}\n\n"
         f"The winner is {means.index[0]}. Run it with:\n"

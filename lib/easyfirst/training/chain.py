@@ -10,6 +10,7 @@ from weakref import WeakKeyDictionary
 import numpy as np
 
 from easyfirst.errors import UserError, notice
+from easyfirst.evaluation.metric import metric_of
 from easyfirst.evaluation.protocols import held_out_epoch
 from easyfirst.files import digest
 from easyfirst.stage import UNTRAINED, Plan, Stage, batches
@@ -64,6 +65,7 @@ class Chain:
     def __init__(self, arm: Arm, seed: int, store: Store) -> None:
         self.arm, self.seed, self.store = arm, seed, store
         self.stages, self.training = arm.stages(seed), arm.settings.training
+        self.metric = metric_of(arm.settings)
         self.scores: list[str] = []  # the remembered scores that the schedule read
         plans = [self._plan(at) for at in range(len(self.stages))]
         self._root, self.keys = root_key(arm.cohort, arm.settings, seed), list[str]()
@@ -127,15 +129,17 @@ class Chain:
         # With external images every model is kept, so that other such images train nothing.
         return None if self.arm.keep or shared or self.arm.cohort.external_digest else (), useful
 
-    def _spelt_out(self, record: Record, epochs: Epochs) -> Sequence[int]:
+    def _spelt_out(self, at: int, record: Record, epochs: Epochs) -> Sequence[int]:
         labels = self.arm.cohort.validation.target.to_numpy()
-        return [held_out_epoch(labels, record.validation)] if epochs is None else epochs
+        if epochs is None:
+            return [held_out_epoch(labels, record.validation, self.metric, self.shares[at])]
+        return epochs
 
     def stored(self, at: int, epochs: Epochs, verify: bool) -> list[Path] | None:
         """The stage's weights at these epochs, if they and its predictions are there."""
         if (record := self.store.read(self.keys[at])) is None:
             return None
-        return self.store.find_weights(self.keys[at], self._spelt_out(record, epochs), verify)
+        return self.store.find_weights(self.keys[at], self._spelt_out(at, record, epochs), verify)
 
     def request(self, at: int, epochs: Epochs, useful: set[int], parent: Path | None) -> Request:
         key, stage, store = self.keys[at], self.stages[at], self.store
@@ -146,7 +150,7 @@ class Chain:
                 " longer the same. Call `study.train` again, and take any chance from `epoch.rng`."
             )
         earlier = store.read(key)
-        keep = useful.union(self._spelt_out(earlier, epochs) if earlier else epochs or [])
+        keep = useful.union(self._spelt_out(at, earlier, epochs) if earlier else epochs or [])
         # What is about to be replaced is made again too: all weights, or only the stand-ins.
         kinds = [True] if earlier else [False, True]
         for epoch in range(1, self.training.epochs + 1):
@@ -155,7 +159,8 @@ class Chain:
         replay = store.recall(order_key(key)) if earlier and stage.adaptive else None
         chosen = epochs is None and not earlier
         stage = _guarded(stage, self.arm)
-        return Request(stage, plan, self.seed, at, parent, keep, chosen, watch, replay)
+        request = Request(stage, plan, self.seed, at, parent, keep, chosen, watch, replay)
+        return request._replace(metric=self.metric, shares=self.shares[at])
 
     def save(self, at: int, fitted: Fitted, facts: dict[str, str]) -> None:
         key, store = self.keys[at], self.store

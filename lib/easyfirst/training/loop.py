@@ -9,7 +9,7 @@ import numpy as np
 
 from easyfirst.data.cohort import Cohort
 from easyfirst.errors import UserError
-from easyfirst.evaluation.metrics import auc
+from easyfirst.evaluation.metric import AUC, Metric
 from easyfirst.settings import Training
 from easyfirst.stage import Plan, Stage, balanced, positions
 from easyfirst.store.arrays import Arrays
@@ -30,6 +30,8 @@ class Request(NamedTuple):
     chosen: bool  # keep the held-out epoch's too
     watch: bool = False  # predict every training image after every epoch
     replay: np.ndarray | None = None  # the order that an adaptive stage took before
+    metric: Metric = AUC  # which picks the held-out epoch
+    shares: list[float] | None = None  # each class's, of the loss's weight
 
     def rng(self, purpose: int, cohort: Cohort) -> np.random.Generator:
         return chance(self.seed, self.place, purpose, cohort)
@@ -111,8 +113,9 @@ class _Member:
         told = stage.epoch(epoch, cohort, self._learner.training, self._rng)
         return positions(stage.order, told._replace(model_says=(losses, found)))
 
-    def keep(self, epoch: int, area: float) -> None:
-        """The held-out epoch is the latest with the best validation AUC, or else the last."""
+    def keep(self, epoch: int, labels: np.ndarray, validation: np.ndarray) -> None:
+        """The held-out epoch is the latest with the best value on validation, or else the last."""
+        (area,) = self.request.metric.by_epoch(labels, validation[None], self.request.shares)
         if epoch in self.request.keep:
             self._weights[epoch] = self._learner.snapshot(self._at)
         is_last = epoch == self._learner.training.epochs
@@ -158,8 +161,8 @@ def fit(
                 failures.setdefault(member, _diverged(requests[member], epoch))
             if len(failures) == len(members):
                 break
-            for each, area in zip(members, auc(labels, seen[0][:, at]), strict=True):
-                each.keep(epoch, area)
+            for member in (member for member in range(len(members)) if member not in failures):
+                members[member].keep(epoch, labels, seen[0][member, at])
 
     return [
         failures.get(at)

@@ -16,7 +16,7 @@ from filelock import Timeout
 from easyfirst.errors import UserError
 from easyfirst.progress import Progress
 from easyfirst.store.job import Job
-from easyfirst.store.keys import external_key
+from easyfirst.store.keys import external_key, metric_part
 from easyfirst.store.stages import Store
 from easyfirst.training import loop
 from easyfirst.training.arm import Arm
@@ -121,7 +121,8 @@ class Queue:
         if external := chain.arm.cohort.external_digest:
             for at, key in enumerate(chain.keys):
                 self._store.remember(
-                    external_key(key, external), partial(self._external, chain, at)
+                    external_key(key, external, metric_part(chain.arm.settings)),
+                    partial(self._external, chain, at),
                 )
         chain.plans = []
         done(chain)
