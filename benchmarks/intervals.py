@@ -1,6 +1,7 @@
 """How often `compare` excludes zero in simulated studies, and what it costs.
 
-Usage: intervals.py [cost] [scores] [one_seed] [rare] [few] [learners] [folds] [external]
+Usage: intervals.py [cost] [scores] [one_seed] [metrics] [rare]
+ [few] [learners] [folds] [external]
 """
 
 import resource
@@ -9,10 +10,13 @@ import time
 
 import numpy as np
 import pandas as pd
-from scipy.special import expit, ndtr, stdtrit
+from scipy.special import expit, ndtr, softmax, stdtrit
 
+from easyfirst.analysis.comparisons import compare_scores
 from easyfirst.analysis.confidence import WIDER
-from easyfirst.evaluation.metrics import auc
+from easyfirst.evaluation.metric import Accuracy, Auc, BalancedAccuracy, Kappa
+from easyfirst.evaluation.metrics import auc, decide
+from easyfirst.evaluation.predictions import Scores
 from easyfirst.statistics import compare, compare_external
 
 STUDIES = 2000
@@ -185,6 +189,59 @@ def one_seed():
     show("One seed, by patients, positive patients, images each, and folds", rates)
 
 
+def with_metric(metric, classes, seeds, repeats, folds=1, patients=200, skew=1.0, quirk=0.4):
+    """Two equal arms, each of whose models names a class by its own rule from validation."""
+    rng, alarms = np.random.default_rng([classes, seeds, folds]), []
+    shares = skew ** np.arange(classes) / (skew ** np.arange(classes)).sum()
+    grades = np.arange(classes)
+    near = -np.abs(np.subtract.outer(grades, grades)) if metric.ordered else np.eye(classes)
+    for _ in range(repeats):
+        patient = np.repeat(np.arange(patients + 60), 2)
+        targets = rng.choice(classes, patients + 60, p=shares)[patient]
+        shared, tested = rng.normal(0, 0.8, (patients + 60, classes))[patient], patient < patients
+        images = pd.DataFrame({"target": targets, "group": patient, "fold": patient % folds})[
+            tested
+        ]
+        arms = []
+        for _ in range(2):
+            own = shared + rng.normal(0, quirk, (patients + 60, classes))[patient] + np.log(shares)
+            said, named = {}, {}
+            for seed in range(seeds):
+                skill = rng.normal(1.4, 0.1, folds)[patient % folds, None]
+                found = softmax(skill * near[targets] + own + rng.normal(0, 0.4, own.shape), axis=1)
+                said[seed], named[seed] = found[tested], np.zeros(len(images), int)
+                for fold in range(folds):  # each has a model of its own, and so a threshold
+                    held = found[~tested] * rng.lognormal(0, 0.3, found[~tested].shape)
+                    rule = metric.rule(
+                        targets[~tested], held / held.sum(1)[:, None], shares.tolist()
+                    )
+                    rows = (images.fold == fold).to_numpy()
+                    named[seed][rows] = decide(said[seed][rows], rule)
+            arms.append(Scores(images, list(grades), said, [], named, metric))
+        alarms.append(excludes_zero(compare_scores(*arms)))
+    return np.mean(alarms)
+
+
+def metrics():
+    cases = {
+        "accuracy, 2 classes": (Accuracy(), 2, 1.0),
+        "accuracy, 5 uneven": (Accuracy(), 5, 0.6),
+        "balanced, 2 uneven": (BalancedAccuracy(), 2, 0.25),
+        "balanced, 3 uneven": (BalancedAccuracy(), 3, 0.5),
+        "kappa, 2 uneven": (Kappa(), 2, 0.25),
+        "kappa, 5 grades": (Kappa(ordered=True), 5, 0.7),
+        "AUC, 5 grades": (Auc(ordered=True), 5, 0.8),
+    }
+    rates = {
+        name: {
+            design: with_metric(metric, classes, design[1], STUDIES, design[0], skew=skew)
+            for design in [(1, 3), (1, 5), (1, 10), (5, 3)]
+        }
+        for name, (metric, classes, skew) in cases.items()
+    }
+    show("200 patients, by metric, and by folds and seeds", rates)
+
+
 def rare():
     rates = {
         (folds, ill): {
@@ -264,6 +321,6 @@ def external():
 
 
 if __name__ == "__main__":
-    for part in (cost, scores, one_seed, rare, few, learners, folds, external):
+    for part in (cost, scores, one_seed, metrics, rare, few, learners, folds, external):
         if part.__name__ in sys.argv or len(sys.argv) == 1:
             part()

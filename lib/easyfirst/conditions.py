@@ -37,6 +37,7 @@ def under(
     poorer = replace(
         cohort,
         table=cohort.table.copy(),
+        unlabelled=cohort.unlabelled.copy(),
         counts=cohort.counts.copy(),
         votes=votes,
         condition=asked.given,
@@ -81,6 +82,13 @@ def _keep_share(cohort: Cohort, share: float) -> None:
             )
         dropped = ~rows.group.isin(sizes.index[: max(count, needed)])
         cohort.table.loc[rows.index[dropped], "split"] = "unused"
+        tied = cohort.unlabelled[cohort.unlabelled.split == split]
+        is_unlucky = ~tied.group.isin(rows.group) & (
+            _luck(cohort, "share", tied.group) >= share * 2**60
+        )
+        cohort.unlabelled.loc[
+            tied.index[is_unlucky | tied.group.isin(rows.group[dropped])], "split"
+        ] = "unused"
 
 
 def _ballots(cohort: Cohort, rows: pd.Index) -> pd.DataFrame:
@@ -105,6 +113,11 @@ def _relabel(cohort: Cohort, rows: pd.Index, targets: np.ndarray) -> None:
 
 
 def _keep_readers(cohort: Cohort, readers: int, most: int) -> None:
+    """A tie may well not be one among fewer readers, so the tied images take part."""
+    joins = cohort.unlabelled.split.isin(POORER)
+    if joins.any():
+        cohort.table = pd.concat([cohort.table, cohort.unlabelled[joins]])
+        cohort.unlabelled = cohort.unlabelled[~joins]
     table = cohort.table
     if not most:
         raise UserError("`readers` needs votes, and this data has labels alone. Leave it out.")

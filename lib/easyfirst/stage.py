@@ -122,6 +122,8 @@ class Plan(NamedTuple):
 class Stage:
     """`Stage(rows)` trains on those rows of `cohort.train`, shuffled anew each epoch.
 
+    With `targets` or a `loss` it may also take those of `cohort.undecided`.
+
     size: images an epoch, if not the number of rows.
     order: a function from an `Epoch` to the positions in `rows` to train on, in order.
     targets: a probability for each row and class, in place of the row's label.
@@ -171,6 +173,12 @@ class Stage:
             if not callable(function):
                 raise UserError(f"its `{name}` should be a function, and is {function!r}")
         count, train = len(self.rows), cohort.train
+        if (tied := self.rows.image.isin(cohort.undecided.image)).any():
+            if self.targets is None and self.loss is None:
+                raise UserError(
+                    f"{tied.sum()} of its rows have no label. Give it `targets=` or a `loss`"
+                )
+            train = pd.concat([train, cohort.undecided])
         if count == 0 or (self.size is not None and self.size < 1):
             raise UserError("it has no images")
         places = pd.Index(train.image).get_indexer(self.rows.image)
@@ -201,11 +209,13 @@ class Stage:
     def _labels(self, cohort: Cohort, rows: np.ndarray) -> np.ndarray:
         if "label" not in self.rows:
             raise UserError("its rows need their `label` column, or give it `targets=`")
-        if unknown := sorted(set(self.rows.label) - set(cohort.classes), key=str):
+        if unknown := sorted(
+            set(self.rows.label[rows < cohort.labelled]) - set(cohort.classes), key=str
+        ):
             raise UserError(f"its label {listing(unknown)} is not a class")
         labels = pd.Index(cohort.classes).get_indexer(self.rows.label)
         stated = np.asarray(self.rows.get("target", labels))
-        if ((stated != labels) & (stated != cohort.table.target[rows].to_numpy())).any():
+        if ((stated != labels) & (stated != cohort.rows.target[rows].to_numpy())).any():
             raise UserError("its `target` column was edited. Edit `label`, or give it `targets=`")
         return labels
 
@@ -213,7 +223,11 @@ class Stage:
         """A probability for each of the plan's rows and each class."""
         classes, given = cohort.classes, self.targets
         if given is None:
-            given = np.eye(len(classes))[self._labels(cohort, rows)]
+            labels = self._labels(cohort, rows)
+            given = np.eye(len(classes))[labels]
+            if (labels < 0).any():  # a tie, for a loss of its own, has its shares of the votes
+                votes = cohort.counts.loc[rows[labels < 0], classes].to_numpy()
+                given[labels < 0] = votes / votes.sum(axis=1, keepdims=True)
         elif isinstance(given, pd.DataFrame) and set(given.columns) == set(classes):
             given = given[classes]
         targets = aligned(given, self.rows, "`targets`", cohort).astype(float)

@@ -35,7 +35,8 @@ def readings(study: Study, condition: Condition) -> float:
     A vote of "unsure" is paid for too, even where it leaves its image with no label.
     """
     least = 0 if condition.readers else 1  # `readers` makes no use of such a label
-    folds = (under(cohort, share=condition.share).train.votes for cohort in study.cohorts)
+    kept = (under(cohort, share=condition.share) for cohort in study.cohorts)
+    folds = (pd.concat([each.train.votes, each.undecided.votes]) for each in kept)
     return float(np.mean([votes.clip(least, condition.readers).sum() for votes in folds]))
 
 

@@ -13,8 +13,9 @@ import pandas as pd
 from scipy.special import stdtrit
 
 from easyfirst.analysis.classes import FALSE_ALARMS, sensitivities
-from easyfirst.evaluation.metrics import kappa
-from easyfirst.evaluation.predictions import Scores, scores_so_far
+from easyfirst.analysis.readers import rated
+from easyfirst.evaluation.metrics import kappa, similarity
+from easyfirst.evaluation.predictions import Scores
 from easyfirst.files import frame_csv
 from easyfirst.study import Study
 
@@ -51,19 +52,26 @@ def stand_in(probabilities: np.ndarray, reader: np.ndarray, folds: np.ndarray) -
     return np.c_[1 - said, said]
 
 
-def _kappas(one: np.ndarray, other: np.ndarray, group: np.ndarray, groups: int) -> np.ndarray:
+def _kappas(
+    one: np.ndarray, other: np.ndarray, group: np.ndarray, groups: int, ordered: bool
+) -> np.ndarray:
     """Kappa of two sets of answers, (images, classes): on all, then without each group in turn."""
 
     def totals(values: np.ndarray) -> np.ndarray:
         by_group = np.transpose([np.bincount(group + 1, each, groups + 1) for each in values.T])
         return by_group.sum(axis=0) - by_group
 
-    ours, theirs, agreed = totals(one), totals(other), totals(one * other).sum(axis=1)
+    near = one @ similarity(one.shape[1], ordered) if ordered else one
+    ours, theirs, agreed = totals(near), totals(other), totals(near * other).sum(axis=1)
     return kappa(agreed, (ours * theirs).sum(axis=1), theirs.sum(axis=1))
 
 
 def fair_kappas(
-    models: Sequence[np.ndarray], votes: np.ndarray, groups: np.ndarray, folds: np.ndarray
+    models: Sequence[np.ndarray],
+    votes: np.ndarray,
+    groups: np.ndarray,
+    folds: np.ndarray,
+    ordered: bool = False,
 ) -> list[float]:
     """The models' mean kappa, the readers', and their difference with a 95% jackknife interval."""
     cast, as_shares = votes != NO_VOTE, np.eye(models[0].shape[1])
@@ -76,7 +84,9 @@ def fair_kappas(
         for k in np.setdiff1d(np.flatnonzero(cast[cast[:, j]].any(axis=0)), j):
             rows = cast[:, j] & cast[:, k]
             other = as_shares[votes[rows, k]]
-            *ours, theirs = (_kappas(each[rows], other, group[rows], count) for each in answers)
+            *ours, theirs = (
+                _kappas(each[rows], other, group[rows], count, ordered) for each in answers
+            )
             both = np.stack([np.mean(ours, axis=0), theirs])
             is_defined = ~np.isnan(both).any(axis=0)
             sums, pairs = sums + np.where(is_defined, both, 0), pairs + is_defined
@@ -110,12 +120,14 @@ def kappas_of(
         if (own := scores(arm, split)).by_seed:
             groups, folds = own.images.group.to_numpy(), own.images.fold.to_numpy()
             cast = definite_votes(votes, own).to_numpy(int)
-            found.append([arm, split, *fair_kappas(_answers(own), cast, groups, folds)])
+            found.append(
+                [arm, split, *fair_kappas(_answers(own), cast, groups, folds, own.metric.ordered)]
+            )
     return pd.DataFrame(found, columns=COLUMNS)
 
 
 def against_readers(study: Study, arms: Sequence[str]) -> pd.DataFrame:
-    return kappas_of(partial(scores_so_far, study.results), study.cohort.votes, arms)
+    return kappas_of(partial(rated, study), study.cohort.votes, arms)
 
 
 def save(study: Study, table: pd.DataFrame) -> None:
@@ -126,7 +138,7 @@ def on_the_roc(study: Study, arm: str) -> tuple[pd.DataFrame, pd.DataFrame]:
     """Each reader's point, and the model's mean curve, against the other readers' majority."""
     points, curves = [], []
     for split in SPLITS:
-        if not (scores := scores_so_far(study.results, arm, split)).by_seed:
+        if not (scores := rated(study, arm, split)).by_seed:
             continue
         votes, models = definite_votes(study.cohort.votes, scores), _answers(scores)
         folds = scores.images.fold.to_numpy()

@@ -99,7 +99,7 @@ class Finished:
         """One of the folder's tables. It is empty if the folder has none."""
         if not (self.folder / name).is_file():
             return pd.DataFrame()
-        texts = dict.fromkeys(["arm", "against"], from_text)
+        texts = dict.fromkeys(["arm", "against", "who"], from_text)
         return pd.read_csv(self.folder / name, converters=texts)
 
     def arm(self, name: str) -> ArmFacts:

@@ -7,6 +7,7 @@ import numpy as np
 import pandas as pd
 
 from easyfirst.analysis.dawid_skene import knows_readers, reader_doubt
+from easyfirst.data.cohort import Cohort
 from easyfirst.files import frame_csv
 from easyfirst.scoring import scores_over_epochs
 from easyfirst.store.keys import history_key
@@ -15,9 +16,11 @@ from easyfirst.study import Study
 FILE = "hard-cases.csv"
 
 
-def _loss(probabilities: np.ndarray, rows: pd.DataFrame) -> pd.DataFrame:
-    own = probabilities[np.arange(len(rows)), rows.target].astype(float)
-    return pd.DataFrame({"out_of_fold_loss": -np.log(own.clip(1e-38))}, rows.index)
+def _loss(probabilities: np.ndarray, scored: pd.DataFrame, cohort: Cohort) -> pd.DataFrame:
+    """Against the label from the votes, and never a truth."""
+    targets = cohort.rows.target[scored.index]
+    own = probabilities[np.arange(len(targets)), targets].astype(float)
+    return pd.DataFrame({"out_of_fold_loss": -np.log(own.clip(1e-38))}, targets.index)[targets >= 0]
 
 
 def gather(study: Study, arm: str) -> pd.DataFrame:
@@ -39,9 +42,9 @@ def gather(study: Study, arm: str) -> pd.DataFrame:
                     scores_over_epochs(history, cohort.train.target).set_axis(cohort.train.index)
                 )
             if view.folds > 1:
-                parts.append(_loss(choice.test, cohort.test))
+                parts.append(_loss(choice.test, cohort.test, cohort))
             if view.folds > 1 and len(cohort.external):
-                parts.append(_loss(view.external(run, choice.stage), cohort.external))
+                parts.append(_loss(view.external(run, choice.stage), cohort.external, cohort))
     scores, cohort = pd.concat(parts).groupby(level=0).mean(), study.cohort_behind(arm)
     order = ["loss", "aum", "el2n", "forgetting", "out_of_fold_loss"]
     scores, rows = (

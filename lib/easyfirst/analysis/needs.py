@@ -25,6 +25,10 @@ def _needs(study: Study) -> dict[str, tuple[object, str]]:
             cohort.votes is not None and cohort.has_votes,
             "the table does not say who cast each vote",
         ),
+        "votes on the test images": (
+            (cohort.rated.votes > 1).any(),
+            "no test image has two readers' votes",
+        ),
         "the same readers": (
             knows_readers(cohort),
             "the table does not say which person cast each vote",

@@ -25,10 +25,12 @@ def aligned(values: Any, rows: pd.DataFrame, name: str, cohort: Cohort | None = 
         return values.to_numpy()
     if cohort is not None:
         # The rows may have been numbered afresh, while the values keep the cohort's numbers.
-        table = cohort.table
+        table = cohort.rows
         in_cohort = table.index[pd.Index(table.image).get_indexer(rows.image)]
-        is_cohorts = index.equals(table.index) or (
-            index.equals(cohort.train.index) and not _is_default(index)
+        is_cohorts = (
+            index.equals(table.index)
+            or index.equals(cohort.table.index)
+            or (index.equals(cohort.train.index) and not _is_default(index))
         )
         ways = [in_cohort] if is_cohorts else [rows.index, in_cohort, pd.Index(rows.image)]
     for labels in ways:

@@ -16,7 +16,7 @@ from easyfirst.files import digest
 from easyfirst.settings import Data, Network
 
 COLUMNS = ["image", "label", "votes", "agreement", "level", "group", "split", "target", "subtype"]
-COLUMNS += ["difficulty", "direct_level", "reference", "site", "fold"]
+COLUMNS += ["difficulty", "direct_level", "reference", "site", "fold", "truth"]
 INTERNAL = ("train", "validation", "test")
 LEAST_COLOUR = 8  # JPEG's rounding leaves a grey pixel's channels closer than this
 MOST_MARKINGS = 0.05  # the share of a grey image that coloured arrows and text may take
@@ -40,10 +40,15 @@ def patients(table: pd.DataFrame, data: Data) -> pd.Series:
 
 @dataclass(eq=False, repr=False)
 class Cohort:
-    """Row i of `table`, `counts`, `votes` and `pixels` is one image. External images come last."""
+    """Row i of `table`, `counts`, `votes` and `pixels` is one image.
+
+    External images come last in `table`. The rest go on with the images that are `unlabelled`.
+    """
 
     data: Data
     table: pd.DataFrame
+    unlabelled: pd.DataFrame  # those with tied votes, or with only a truth
+    labelled: int  # how many images come before them
     classes: list[str]  # of two, the second is the positive one
     counts: pd.DataFrame  # votes for each answer; the classes come first
     votes: pd.DataFrame | None  # each reader's answer, where readers are known
@@ -56,6 +61,7 @@ class Cohort:
     notes: list[str]
     task: str = "label"
     external_digest: str = ""
+    unlabelled_digest: str = ""
     fold: int = 1
     folds: int = 1
     features: np.ndarray | None = None  # (images, features), from `data.features`
@@ -84,11 +90,53 @@ class Cohort:
 
     @property
     def test(self) -> pd.DataFrame:
-        return self.part("test")
+        return self._scored("test")
 
     @property
     def external(self) -> pd.DataFrame:
-        return self.part("external")
+        return self._scored("external")
+
+    def _scored(self, split: str) -> pd.DataFrame:
+        """Under a truth, the rows that have one, with that as their label."""
+        if not self.data.truth:
+            return self.part(split)
+        rows = self.rows
+        rows = rows[(rows.split == split) & (rows.truth != "")]
+        return rows.assign(label=rows.truth, target=pd.Index(self.classes).get_indexer(rows.truth))
+
+    @property
+    def rows(self) -> pd.DataFrame:
+        """`table`, and then the images with no label."""
+        return pd.concat([self.table, self.unlabelled]) if len(self.unlabelled) else self.table
+
+    @property
+    def undecided(self) -> pd.DataFrame:
+        """The training groups' images that have votes and no label."""
+        return self.unlabelled[self.unlabelled.split == "train"]
+
+    @property
+    def unscored(self) -> pd.DataFrame:
+        """The test and external rows that have votes, and nothing to be scored against."""
+        rows = self.rows if self.data.truth else self.unlabelled
+        has_none = rows.truth == "" if self.data.truth else True
+        return rows[rows.split.isin(["test", "external"]) & (rows.votes > 0) & has_none]
+
+    @property
+    def read(self) -> pd.DataFrame:
+        """`inside`, with the tied images. Figures about the readers are of these."""
+        tied = self.unlabelled[(self.unlabelled.split != "external") & (self.unlabelled.votes > 0)]
+        return pd.concat([self.inside, tied]) if len(tied) else self.inside
+
+    @property
+    def rated(self) -> pd.DataFrame:
+        """Those of `read` that are in some fold's test split."""
+        rows = self.read
+        return rows[rows.split.isin(["test"] if self.folds == 1 else INTERNAL)]
+
+    @property
+    def later_digest(self) -> str:
+        """Of all the images that are not internal ones with a label."""
+        return self.external_digest + self.unlabelled_digest
 
     @property
     def inside(self) -> pd.DataFrame:
@@ -104,6 +152,12 @@ class Cohort:
     def own_table(self) -> pd.DataFrame:
         """`table` without the user's other columns, which no key covers."""
         return self.table[self.table.columns.intersection(COLUMNS)]
+
+    @property
+    def own_counts(self) -> pd.DataFrame:
+        """`counts` for `table` alone."""
+        counts = self.counts[: self.labelled]
+        return counts.loc[:, counts.any() | counts.columns.isin(self.classes)]
 
     @property
     def shown_votes(self) -> pd.DataFrame | None:
@@ -141,8 +195,14 @@ class Cohort:
         return patients(self.table, self.data)
 
     @property
+    def group_numbers(self) -> pd.Series:
+        """For all its `rows`. They name no one."""
+        rows = self.rows.sort_index()
+        return pd.Series(pd.factorize(patients(rows, self.data))[0], rows.index)
+
+    @property
     def has_votes(self) -> bool:
-        return bool(self.table.agreement.notna().any())
+        return bool(self.table.agreement.notna().any() or self.unlabelled.agreement.notna().any())
 
     @property
     def has_difficulty(self) -> bool:
@@ -155,7 +215,15 @@ class Cohort:
         seen = table.target.where(table.split != "test", -1).tolist()
         parts = [self.pixel_digest, table.split.tolist(), seen, len(self.classes)]
         is_whole = table.index.equals(pd.RangeIndex(self.internal))
-        return digest(*parts, *([] if is_whole else [table.index.tolist()]))
+        parts += [] if is_whole else [table.index.tolist()]
+        later = self.table[self.table.index >= self.labelled]  # which a condition has labelled
+        if len(later) or not self.test.index.equals(self.part("test").index):
+            parts += [
+                later[["split", "target"]].to_csv(),
+                self.test.index.tolist(),
+                self.unlabelled_digest,
+            ]
+        return digest(*parts)
 
     def contents(self) -> dict[str, str]:
         """Hashes of all that was read, each under the words for what it covers."""
@@ -166,7 +234,9 @@ class Cohort:
             "the labels or splits": digest(self.own_table.to_csv(), self.classes),
             "the other columns": digest(self.table.drop(columns=self.own_table.columns).to_csv()),
             "the votes": digest(votes),
-            "the rows left out": digest(self.left_out),
+            "the rows left out": digest(
+                self.left_out, *[self.unlabelled.to_csv()][: len(self.unlabelled)]
+            ),
         }
 
     def channels_for(self, network: Network) -> int:
@@ -205,7 +275,7 @@ class Cohort:
         """The same images labelled by the classes that `data.normal` merged, if it merged any."""
         subtypes = {plain_form(name): name for name in self.table.subtype[: self.internal].unique()}
         subtypes.pop(UNDECIDED, None)
-        if len(subtypes) <= len(self.classes):
+        if len(subtypes) <= len(self.classes) or self.data.truth:  # which names no subtype
             return None
         if absent := [name for name in keep or [] if plain_form(name) not in subtypes]:
             raise UserError(
@@ -219,4 +289,6 @@ class Cohort:
             target=target.fillna(-1).astype(int),
             split=self.table.split.where(target.notna(), "unused"),
         )
-        return replace(self, table=table, classes=classes, task="subtype")
+        return replace(
+            self, table=table, unlabelled=self.unlabelled[:0], classes=classes, task="subtype"
+        )

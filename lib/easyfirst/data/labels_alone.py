@@ -59,7 +59,7 @@ def load_labels(data: Data, sheet: Sheet | None = None) -> Labelled:
     if data.table is None and (unclear := other_readings(rows.sheet.cells, data, rows.data, 1)):
         raise UserError(*unclear, *problems)
     labels = settle(rows)
-    if not labels.table.empty:
+    if labels.table.label.any():
         put_external_last(labels, rows.data, problems)
     if problems:
         raise UserError(*problems)

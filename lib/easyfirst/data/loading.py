@@ -33,6 +33,7 @@ from easyfirst.data.tables.names import ANYTHING
 from easyfirst.data.tables.rows import TableRows
 from easyfirst.data.tables.sheet import Sheet, table_files
 from easyfirst.data.tables.text import each, place, plain_form
+from easyfirst.data.unlabelled import Unlabelled
 from easyfirst.errors import UserError, counted, listing, no_effect
 from easyfirst.settings import Data, Settings
 from easyfirst.settings.schema import IN_MEMORY, SPLIT_AND_FOLDS
@@ -77,7 +78,7 @@ def load_cohorts(
             f"The recipe or the folders give a split, and {SPLIT_AND_FOLDS}. To make folds across"
             " that split, add `split: null` under `data`."
         )
-    if labels.table.empty:
+    if not labels.table.label.any():
         raise UserError(*problems)
     teacher = settings.teacher
     rows.decisions += [
@@ -89,6 +90,7 @@ def load_cohorts(
     rows.steps += decisions.unused_split(rows, settings.folds)
     internal = put_external_last(labels, data, problems)
     table, size = labels.table, settings.model.size
+    labelled = int((table.label != "").sum())
     pixels = load_pixels(table, rows, source, size) if source else None
     name_images(table)
     try:
@@ -102,11 +104,13 @@ def load_cohorts(
             " punctuation or an invisible character. Each such pair counts as one patient."
         )
     if features:
-        rows.decisions += decisions.label_copies(
-            features.array, embeddings.columns, table.label, data
-        )
+        for _, answers in table.filter(["label", "truth"]).items():
+            if (known := answers != "").any():
+                own = features.array if known.all() else features.array[known]
+                copies = decisions.label_copies(own, embeddings.columns, answers[known], data)
+                rows.decisions += [each for each in copies if each not in rows.decisions]
     twins = _twins(table, pixels, features)
-    conflicts = _conflicts(table, twins)
+    conflicts = _conflicts(table[:labelled], twins[:labelled])
     if 2 * sum(map(len, conflicts)) > len(table):
         rows.decisions.append(
             f"Most images have a copy with another label, as {listing(conflicts[0], 3)} do. If each"
@@ -114,6 +118,7 @@ def load_cohorts(
             " `data.vote`."
         )
     splits = _split(table, twins, rows, settings.folds, even)
+    apart = _splits_with_no_label(labels, twins, splits, rows)
     is_whole = pixels and len(pixels.shapes) == len(table)  # else some file was not found
     if pixels and is_whole and (splits[0] == "train").any():
         rows.decisions += decisions.faint_images(pixels, data, splits)
@@ -146,13 +151,16 @@ def load_cohorts(
             "features": features and features.array,
             "feature_file": features and features.file,
             "feature_names": embeddings and embeddings.columns,
-            **pixel_digests(trained_on.hashes, trained_on.array.shape, internal),
+            **pixel_digests(trained_on.hashes, trained_on.array.shape, internal, labelled, data),
         }
 
     def cohort(number: int, split: pd.Series) -> Cohort:
+        every = _with_levels(labels, pd.concat([split, *apart[number - 1 :][:1]]), internal, data)
         return Cohort(
             data=data,
-            table=_with_levels(labels, split, internal, data),
+            table=every[:labelled],
+            unlabelled=every[labelled:],
+            labelled=labelled,
             classes=labels.classes,
             counts=labels.counts,
             votes=labels.votes,
@@ -169,7 +177,14 @@ def load_cohorts(
             **inputs(split),
         )
 
-    return [cohort(number, split) for number, split in enumerate(splits, 1)]
+    cohorts = [cohort(number, split) for number, split in enumerate(splits, 1)]
+    if data.truth and (lacking := [own.fold for own in cohorts if own.test.label.nunique() < 2]):
+        where = f" of fold {lacking[0]}" * (settings.folds > 1)
+        raise UserError(
+            f"The test images{where} have under two classes in '{data.truth}', so they cannot be"
+            " scored. Fill in more of it, or give a `data.split` that tests those that have one."
+        )
+    return cohorts
 
 
 def name_images(table: pd.DataFrame) -> None:
@@ -223,25 +238,27 @@ def _open_sources(data: Data, given: Inputs) -> tuple[Any, Any]:
 
 
 def put_external_last(labels: Labels, data: Data, problems: list[str]) -> int:
-    """So that the others have the row numbers, and so the keys, that they would have alone."""
-    table = labels.table
-    if not data.external:
-        return len(table)
-    outside = table.site.map(plain_form).isin(set(map(plain_form, data.external)))
-    if outside.all():
+    """And after them the images with no label, so that the others have the row numbers, and so
+    the keys, that they would have alone. Returns how many those are."""
+    table, has_none = labels.table, labels.table.label == ""
+    outside = pd.Series(False, table.index)
+    if data.external:
+        outside = table.site.map(plain_form).isin(set(map(plain_form, data.external)))
+    if outside[~has_none].all():
         raise UserError(*problems, "`data.external` holds every site out. Leave one to train on.")
     if len(stray := table[(table.split == "external") & ~outside]):
         problems.append(f"{place(stray)} are marked external. List their site in `data.external`.")
     table["split"] = table.split.mask(outside, "external")
-    labels.reorder(outside.sort_values(kind="stable").index)
-    return int((~outside).sum())
+    labels.reorder(outside.astype(int).mask(has_none, 2).sort_values(kind="stable").index)
+    return int((~outside & ~has_none).sum())
 
 
 def _split(
     table: pd.DataFrame, twins: list[str], rows: TableRows, folds: int, even: bool
 ) -> list[pd.Series]:
     """Each fold's split. Under folds the table gains each image's fold, which is 0 if external."""
-    data, problems, inside = rows.data, rows.problems, table[table.split != "external"]
+    data, problems, labelled = rows.data, rows.problems, table[table.label != ""]
+    inside = labelled[labelled.split != "external"]
     units = units_of(inside, [twins[row] for row in inside.index])
     if folds == 1:
         splits = [make_split(inside, units, data, even)]
@@ -251,17 +268,35 @@ def _split(
         except UserError as error:
             raise UserError(*problems, *error.problems) from None
         table["fold"] = fold_of.reindex(table.index, fill_value=0)
-    splits = [split.reindex(table.index, fill_value="external") for split in splits]
-    first = table.assign(split=splits[0])
-    problems += [*leaks(first, twins), *absent_classes(first, data, rows.title)]
+    splits = [split.reindex(labelled.index, fill_value="external") for split in splits]
+    first = labelled.assign(split=splits[0])
+    problems += [*leaks(first, twins[: len(first)]), *absent_classes(first, data, rows.title)]
     return splits
+
+
+def _splits_with_no_label(
+    labels: Labels, twins: list[str], splits: list[pd.Series], rows: TableRows
+) -> list[pd.Series]:
+    """Each fold's, if there are such images. Under folds they too gain their fold."""
+    table = labels.table
+    if not (has_none := table.label == "").any():
+        return []
+    own = Unlabelled(table, twins, labels.counts.sum(axis=1) > 0, rows.data)
+    if len(splits) == 1:
+        return [own.split(splits[0], None, 1, rows.problems)]
+    table.loc[has_none, "fold"] = fold = own.folds(table.fold[~has_none], len(splits))
+    return [
+        own.split(each, fold == k, k, rows.problems if k == 1 else [])
+        for k, each in enumerate(splits, 1)
+    ]
 
 
 def _with_levels(labels: Labels, split: pd.Series, internal: int, data: Data) -> pd.DataFrame:
     table, counts = labels.table, labels.counts.to_numpy()
-    target = table.label.map({name: at for at, name in enumerate(labels.classes)}).to_numpy()
-    cast = counts.sum(axis=1)
-    agreement = np.where(cast > 1, counts[np.arange(len(table)), target] / cast.clip(1), np.nan)
+    target, cast = pd.Index(labels.classes).get_indexer(table.label), counts.sum(axis=1)
+    most = counts[:, : len(labels.classes)].max(axis=1)  # for a tie
+    agreeing = np.where(target < 0, most, counts[np.arange(len(table)), target])
+    agreement = np.where(cast > 1, agreeing / cast.clip(1), np.nan)
     seen = (split != "test").to_numpy()[:internal]
 
     def levels(ease: np.ndarray, thresholds: list[float] | None = None) -> np.ndarray:
@@ -272,7 +307,7 @@ def _with_levels(labels: Labels, split: pd.Series, internal: int, data: Data) ->
         target=target,
         votes=cast,
         agreement=agreement,
-        level=levels(agreement, data.thresholds),
+        level=levels(np.where(target < 0, np.nan, agreement), data.thresholds),
         direct_level=levels(-table.difficulty.to_numpy(float)),
     )
     others = labels.others.drop(

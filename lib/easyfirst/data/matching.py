@@ -69,7 +69,10 @@ def load_pixels(
 ) -> Pixels | None:
     lost = table.file.str.startswith("/")
     rows.problems += _unmatched(table[lost], len(table), rows, source)
-    files, internal = table.file[~lost].tolist(), int((table.split[~lost] != "external").sum())
+    files, internal = (
+        table.file[~lost].tolist(),
+        int(((table.split != "external") & (table.label != ""))[~lost].sum()),
+    )
     asked = (rows.data, size, internal or None, like, not rows.as_stored)
     pixels = prepare(source, files, *asked) if files else {}
     if isinstance(pixels, Pixels):

@@ -17,13 +17,15 @@ from easyfirst.errors import UserError
 from easyfirst.files import digest, write
 from easyfirst.settings import Data, Settings
 
-FRAMES = ("table", "counts", "votes")
+FRAMES = ("table", "unlabelled", "counts", "votes")
 INPUTS = ("pixels", "pixel_file", "features", "feature_file")
 PLAIN = (
     "classes",
     "pixel_digest",
     "external_digest",
     "internal",
+    "labelled",
+    "unlabelled_digest",
     "left_out",
     "notes",
     "fold",
@@ -78,11 +80,12 @@ def _cohort(facts: dict[str, Any], settings: Settings) -> Cohort:
         }
     except (FileNotFoundError, ValueError):  # the cache was emptied, or is another node's
         again = load_cohorts(settings)[facts["fold"] - 1]
-        if any(getattr(again, name) != facts[name] for name in ("pixel_digest", "external_digest")):
+        if any(getattr(again, name) != facts[name] for name in PLAIN if name.endswith("_digest")):
             raise UserError("The images changed during the sweep. Run it again.") from None
         fields = {name: getattr(again, name) for name in INPUTS}
     fields |= {name: facts[name] for name in PLAIN}
     fields |= {name: _frame(facts[name]) for name in FRAMES}
+    fields["unlabelled"].index += facts["labelled"]
     return Cohort(_data(facts["data"]), **fields, preparation=how)
 
 

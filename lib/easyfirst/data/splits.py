@@ -137,6 +137,8 @@ def absent_classes(table: pd.DataFrame, data: Data, file: str) -> list[str]:
         "validation": "Add patients of the rarer class, or set `data.validation: 0`.",
     }
     for part, fix in advice.items():
+        if part == "test" and data.truth:  # then the truth's classes count
+            continue
         found = set(table.label[table.split == part])
         if len(found) < 2 and (part == "test" or found or data.validation):
             holds = f"only one class, {found.pop()}" if found else "no images"

@@ -29,7 +29,7 @@ def by_split(cohort: Cohort, column: str) -> pd.DataFrame:
     counts = pd.crosstab(cohort.table[column], cohort.table.split)
     counts = counts[[split for split in SPLITS if split in counts]].rename_axis(columns=None)
     if column == "label":
-        counts = counts.reindex(cohort.classes).rename_axis("class")
+        counts = counts.reindex(cohort.classes, fill_value=0).rename_axis("class")
     elif column == "level":
         counts = counts.rename(index=cohort.level_names)
     counts = counts.assign(total=counts.sum(axis=1))
@@ -39,7 +39,11 @@ def by_split(cohort: Cohort, column: str) -> pd.DataFrame:
 def by_fold(cohort: Cohort) -> pd.DataFrame:
     """Each fold's test images by class, and its groups."""
     rows = cohort.tested
-    counts = pd.crosstab(rows.fold, rows.label)[cohort.classes].rename_axis(columns=None)
+    counts = (
+        pd.crosstab(rows.fold, rows.label)
+        .reindex(columns=cohort.classes, fill_value=0)
+        .rename_axis(columns=None)
+    )
     sizes = rows.groupby("fold").group.agg(images="size", groups="nunique")
     return pd.concat([counts, sizes], axis=1)
 
@@ -121,7 +125,11 @@ def cautions(cohort: Cohort) -> list[str]:
             )
     if cohort.has_votes and (alone := int(cohort.table.agreement.isna().sum())):
         found.append(f"{alone} images have under two votes, so no agreement. They join last.")
-    if absent := sorted(set(cohort.classes) - set(cohort.test.label)):
+    if (
+        absent := sorted(set(cohort.classes) - set(cohort.test.label))
+        if not cohort.data.ordered
+        else []
+    ):
         found.append(f"No test image is {listing(absent)}, so the AUC leaves that out.")
     return found + doubts(cohort)
 
@@ -129,6 +137,7 @@ def cautions(cohort: Cohort) -> list[str]:
 def headline(cohort: Cohort) -> str:
     table = cohort.table
     kind = "simulated images" if cohort.data.simulated else "images"
+    kind += " with a label" * bool(len(cohort.unlabelled))
     groups = f" in {cohort.patients.nunique():,} groups" if cohort.has_groups else ""
     positive = f" The positive class is '{cohort.classes[1]}'." if len(cohort.classes) == 2 else ""
     names = f": {in_a_sentence(cohort.classes)}" if len(cohort.classes) <= 6 else ""
@@ -147,7 +156,13 @@ def who_read(cohort: Cohort) -> str:
     cast = cohort.inside.votes
     each = " to ".join(map(str, dict.fromkeys([cast.min(), cast.max()])))
     who = "simulated readers" if cohort.data.simulated else "readers"
-    source = "the table's own label" if cohort.data.label else "their majority"
+    source = (
+        "the table's own label"
+        if cohort.data.label
+        else "their median"
+        if cohort.data.ordered
+        else "their majority"
+    )
     where = "internal image" if len(cohort.external) else "image"
     return f"Each {where} was read by {each} {who}, and its class was taken from {source}."
 
@@ -158,7 +173,20 @@ def meaning(cohort: Cohort) -> list[str]:
         f"The class '{name}' takes in the {'answers' if own[1:] else 'answer'} {listing(own, 30)}."
         for name, own in cohort.merged.items()
     ]
-    table, definite = cohort.table, cohort.counts[cohort.classes].sum(axis=1)
+    table, definite = cohort.table, cohort.own_counts[cohort.classes].sum(axis=1)
+    if cohort.data.ordered:
+        said.append(f"The grades are, from the lowest, {listing(cohort.classes, 30)}.")
+    if tied := int((cohort.unlabelled.votes > 0).sum()):
+        said.append(
+            f"With tied votes, and so no label: {tied:,}. They count in the figures about readers."
+        )
+    if cohort.data.truth:
+        known = counted(int((cohort.rows.truth != "").sum()), "image")
+        said.append(
+            f"Models are tested against '{cohort.data.truth}', which {known} have."
+            f" {len(cohort.test):,} are test"
+            f" images{f' in fold {cohort.fold}' * (cohort.folds > 1)}."
+        )
     if not cohort.data.label and (count := int((2 * definite < table.votes).sum())):
         rest = "label rests" if count == 1 else "labels rest"
         said.append(f"{count:,} {rest} on a minority of the readers, because most abstained.")

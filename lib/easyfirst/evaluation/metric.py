@@ -152,7 +152,7 @@ class Kappa(Metric):
     """Cohen's, with quadratic weights for grades."""
 
     name = words = "kappa"
-    meaning = "A model's kappa with the labels is given out of 100, where chance is 0."
+    meaning = "A method's own kappa is given out of 100, like its other figures. Chance is 0."
     lowest = -1
 
     def measure(

@@ -2,13 +2,13 @@
 
 import os
 from collections.abc import Iterator, Mapping, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import Any
 
 import pandas as pd
 
-from easyfirst.analysis import comparisons, fairness, performance
+from easyfirst.analysis import comparisons, fairness, performance, truth
 from easyfirst.analysis.comparisons import PREFIX, Planned
 from easyfirst.analysis.confidence import USUAL, bonferroni
 from easyfirst.analysis.finished import Finished
@@ -138,7 +138,7 @@ def _how_it_was_taken(
     seeds, folds = table.groupby("arm").seed.nunique().max(), table.fold.max()
     said = [
         f"The predictions covered {table.row.nunique():,} of the study's"
-        f" {len(study.labels.table):,} labelled images, with {counted(seeds, 'seed')}"
+        f" {len(study.labels.table):,} images, with {counted(seeds, 'seed')}"
         f"{f' in each of {folds} folds' if folds > 1 else ''}.",
         *(
             f"The scores of {in_a_sentence(list(own))} were taken for {kind}."
@@ -194,8 +194,14 @@ def judge_with(
     parts = [
         part for arm, own in _sheets(given) for part in reading.parts_of(own, arm, labels.classes)
     ]
-    table, said = join(parts, labels)
-    plans, tested = _plans(settings, table, against), table.row[table.split == "test"].unique()
+    every, said = join(parts, labels)
+    table = every[every.label.notna()] if every.label.hasnans else every
+    if unscored := every.row.nunique() - table.row.nunique():
+        said.append(
+            f"With nothing to be scored against, {counted(unscored, 'image')} counted only in the"
+            " comparison with readers."
+        )
+    plans, tested = _plans(settings, table, against), every.row[every.split == "test"].unique()
     recorded = Facts(
         **software(),
         data=DataFacts(**label_facts(study.data, labels, tested)),
@@ -222,9 +228,17 @@ def judge_with(
         outputs.SETTINGS: settings_text(settings, out),
         facts.FILE: recorded.as_file(),
     }
+    if study.data.truth:
+        votes = labels.votes
+        if votes is not None and (settings.private or study.data.slots):
+            word = "Slot" if study.data.slots else "Reader"
+            votes = votes.set_axis([f"{word} {k + 1}" for k in range(votes.shape[1])], axis=1)
+        beside = truth.against_the_truth(labels.table, votes, labels.classes, finished.metric)
+        files[truth.FILE] = frame_csv(beside)
+    rated = finished.scores if table is every else replace(finished, table=every).scores
     if labels.votes is not None and recorded.data.has_votes:
         files[fairness.FILE] = frame_csv(
-            fairness.kappas_of(finished.scores, labels.votes, finished.main_arms)
+            fairness.kappas_of(rated, labels.votes, finished.main_arms)
         )
     outputs.replace_all(out, files)
     outputs.add(out, report_files(finished, out))

@@ -21,7 +21,9 @@ FEW = 3  # examples in a message
 
 
 class Joined(NamedTuple):
-    table: pd.DataFrame  # as in predictions.csv.gz
+    table: (
+        pd.DataFrame
+    )  # as in predictions.csv.gz. An image with nothing to score it by has no label
     said: list[str]  # what was taken for what
 
 
@@ -205,7 +207,7 @@ def _settle_seeds(given: _Rows) -> None:
 def _swapped(given: _Rows, classes: list[str], targets: np.ndarray) -> Iterator[str]:
     rows, patients = given.rows.reset_index(drop=True), pd.factorize(given.images.patient)[0]
     place, named, found = rows.place.to_numpy(), rows.named.to_numpy(), dict[int, list[str]]()
-    for (arm, seed), own in rows.groupby(["arm", "seed"], observed=True):
+    for (arm, seed), own in rows[targets[place] > NONE].groupby(["arm", "seed"], observed=True):
         sets = [each.index for _, each in own.groupby(["is_external", "k"])]
         sets[:0] = [own.index[~own.is_external]] * (len(sets) > 1)
         checks = [(targets[place[at]], at, "its scores") for at in sets]
@@ -231,9 +233,17 @@ def _swapped(given: _Rows, classes: list[str], targets: np.ndarray) -> Iterator[
 
 def _contradictions(given: _Rows, classes: list[str], targets: np.ndarray) -> Iterator[str]:
     """Of the labels, by a table's own `label`; and of two classes' scores, by its `prediction`."""
-    rows = given.rows.reset_index(drop=True)
+    rows, voted = (
+        given.rows.reset_index(drop=True),
+        pd.Index(classes).get_indexer(given.images.label),
+    )
     yield from messages_for(
-        rows[(rows.stated > NONE) & (rows.stated != targets[rows.place])].drop_duplicates("place"),
+        rows[
+            (rows.stated > NONE)
+            & (rows.stated != targets[rows.place])
+            & (rows.stated != voted[rows.place])
+            & (voted[rows.place] > NONE)
+        ].drop_duplicates("place"),
         lambda row: (
             f"the label of '{row.image}' is '{classes[row.stated]}', and the study's is not"
         ),
@@ -254,9 +264,10 @@ def _contradictions(given: _Rows, classes: list[str], targets: np.ndarray) -> It
 
 def _one_class(given: _Rows, targets: np.ndarray) -> Iterator[str]:
     tested = given.rows[~given.rows.is_external].drop_duplicates("place")
-    classes = pd.Series(targets[tested.place], tested.index).groupby(tested.k).nunique()
+    known = pd.Series(targets[tested.place], tested.index).replace(NONE, np.nan)
+    classes = known.groupby(tested.k).nunique()
     if len(classes) == 1 and classes.iloc[0] < 2:
-        yield "The test images are all of one class, so they have no AUC."
+        yield "Under two classes are known among the test images, so they cannot be scored."
     elif len(alone := classes[classes < 2]):
         yield (
             f"{len(alone)} of the {len(classes)} folds have images of only one class, so they have"
@@ -266,7 +277,7 @@ def _one_class(given: _Rows, targets: np.ndarray) -> Iterator[str]:
 
 def join(parts: Sequence[Part], labels: Labels) -> Joined:
     given, classes = _Rows(parts, labels), labels.classes
-    targets = pd.Index(classes).get_indexer(labels.table.label)
+    targets = pd.Index(classes).get_indexer(labels.table.get("truth", labels.table.label))
     _settle_folds(given)
     _refuse([*_missing_or_repeated(given), *_on_both_sides(given), *_one_class(given, targets)])
     _settle_seeds(given)

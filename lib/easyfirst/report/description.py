@@ -35,7 +35,9 @@ def external_sites(study: Finished) -> str:
     return in_a_sentence(study.settings.data.external or [*images(study, "external").site.unique()])
 
 
-def task(names: list[str]) -> str:
+def task(names: list[str], ordered: bool) -> str:
+    if ordered:
+        return f"grade images from '{names[0]}' to '{names[-1]}'"
     if len(names) == 2:
         return f"tell '{names[1]}' from '{names[0]}'"
     return f"tell {len(names)} classes apart"
@@ -45,10 +47,12 @@ def tasks(study: Finished) -> list[str]:
     """What the models were to do. A few classes are named."""
 
     def named(names: list[str]) -> str:
+        if study.metric.ordered:
+            return f"{task(names, True)}, in {len(names)} grades"
         if len(names) == 2:
-            return f"{task(names)}, with the first as the positive class"
+            return f"{task(names, False)}, with the first as the positive class"
         listed = in_a_sentence([f"'{name}'" for name in names])
-        return task(names) + (f": {listed}" if len(names) <= MOST_CLASSES_NAMED else "")
+        return task(names, False) + (f": {listed}" if len(names) <= MOST_CLASSES_NAMED else "")
 
     arms = [_lead_arm(study), *(arm for arm in study.arms if not study.arm(arm).condition)]
     first, *others = dict.fromkeys(named(study.scores(arm, "test").classes) for arm in arms)
@@ -88,15 +92,26 @@ def tested(study: Finished) -> list[str]:
 def labels(study: Finished) -> str:
     """How each image got its class."""
     data = study.facts.data
+    truth = f"The results are against a truth from outside the votes, the column '{data.truth}'"
+    truth += "." if study.facts.made_elsewhere else ", which no training or choice saw."
+    return " ".join([_labels(study), *[truth] * bool(data.truth)])
+
+
+def _labels(study: Finished) -> str:
+    data = study.facts.data
     if not data.has_votes:
         return "Each image came with one label."
     count = " to ".join(map(str, dict.fromkeys(data.readers))) or "several"
     who = f"{count} {'simulated ' * data.simulated}readers"
     where = "Apart from the external ones, each" if len(images(study, "external")) else "Each"
     read = f"{where if data.readers else 'Each'} image was read by {who}"
+    read = read.replace("image was", "image that had votes was") if data.truth else read
     if data.has_given_labels:
         return f"{read}. Its label came with the data, and nothing here shows it to be a diagnosis."
-    return f"{read}, and its label is their majority's opinion."
+    return (
+        f"{read}, and its label is their"
+        f" {'median grade' if study.metric.ordered else 'majority vote'}, an opinion."
+    )
 
 
 def network_name(study: Finished) -> str:

@@ -4,7 +4,7 @@ from pathlib import Path
 
 import pandas as pd
 
-from easyfirst.analysis import fairness
+from easyfirst.analysis import fairness, readers, truth
 from easyfirst.analysis.finished import Finished
 from easyfirst.data.images.pixels import square_hash
 from easyfirst.errors import NotTrainedError
@@ -21,11 +21,12 @@ MOST_BESIDE_READERS = 4  # arms
 
 def _split_table(study: Study) -> pd.DataFrame:
     """Under folds, `level` and `split` are the first fold's."""
-    table = study.cohorts[0].table.assign(row=study.cohort.table.index)
+    tables = [each.rows if each.data.truth else each.table for each in study.cohorts]
+    table = tables[0].assign(row=tables[0].index)
     if study.settings.folds > 1:
         marks = [
-            (each.table.split == "validation").map({True: f"{each.fold} ", False: ""})
-            for each in study.cohorts
+            (each.split == "validation").map({True: f"{fold} ", False: ""})
+            for fold, each in enumerate(tables, 1)
         ]
         table["validates_in"] = pd.concat(marks, axis=1).sum(axis=1).str.strip()
     names = ["image", "label", "level", "group", "split", "row", "site", "fold", "validates_in"]
@@ -34,18 +35,20 @@ def _split_table(study: Study) -> pd.DataFrame:
         return table
     # A position is no name, so `easyfirst pool` knows these images by a hash.
     inputs = cohort.pixels if cohort.features is None else cohort.features
-    return table.assign(content=[square_hash(each.tobytes()) for each in inputs])
+    return table.assign(content=[square_hash(each.tobytes()) for each in inputs[: len(table)]])
 
 
 def _compare_with_readers(study: Study, finished: Finished) -> None:
-    if study.cohort.votes is None or not study.cohort.has_votes:
+    if study.cohort.votes is None or not (study.cohort.rated.votes > 1).any():
         return
     arms = [
         arm
         for arm in finished.main_arms
         if finished.scores(arm, "test").classes == study.cohort.classes
     ]
-    if arms:
+    # Tied images count, and an arm that kept no weights has no predictions for them.
+    sizes = {arm: len(readers.rated(study, arm, "test").images) for arm in arms}
+    if arms := [arm for arm in arms if sizes[arm] == max(sizes.values())]:
         fairness.save(study, fairness.against_readers(study, arms[:MOST_BESIDE_READERS]))
 
 
@@ -54,6 +57,11 @@ def write_report(study: Study, contents: dict[str, str], keeps_readers: bool = F
     finished = as_finished(study, contents)
     if not (keeps_readers and (study.outputs / fairness.FILE).exists()):
         _compare_with_readers(study, finished)
+    if (cohort := study.cohort).data.truth:
+        rows = cohort.rows.assign(patient=cohort.group_numbers)
+        votes = None if cohort.votes is None else readers.shown_votes(cohort)
+        found = truth.against_the_truth(rows, votes, cohort.classes, finished.metric)
+        study.write(truth.FILE, frame_csv(found))
     study.write(facts.FILE, finished.facts.as_file())
     study.write("split.csv", frame_csv(_split_table(study)))
     for name, content in report_files(finished, study.outputs).items():

@@ -29,7 +29,7 @@ TERMS = {
 def title(study: Finished) -> str:
     if not study.arms:
         return "Nothing was trained"
-    task = description.task(description.classes(study))
+    task = description.task(description.classes(study), study.metric.ordered)
     pairs = dict.fromkeys(each.plans[0][:2] for each in study.questions)
     first = description.classes(study)
     arms = [arm for arm, _ in pairs if study.scores(arm, "test").classes == first]

@@ -36,15 +36,20 @@ def label_facts(data: Data, labels: Labels | Cohort, rows: Any) -> dict[str, Any
     """What is known without the images. The readers are those of these rows."""
     counts = labels.counts.loc[rows]
     cast = counts.sum(axis=1)
+    cast, table = cast[cast > 0], labels.rows if isinstance(labels, Cohort) else labels.table
     has_votes = bool((cast > 1).any())
     return {
         "about": data.about,
         "simulated": data.simulated,
         "slots": data.slots,
         "has_given_labels": bool(data.label),
+        "truth": data.truth or "",
+        "tied": int(((table.label == "") & (labels.counts.sum(axis=1) > 0)).sum()),
         "has_votes": has_votes,
         "readers": [int(cast.min()), int(cast.max())] if has_votes else [],
-        "agreement": from_counts(counts).tolist() if has_votes else [],
+        "agreement": from_counts(counts, len(labels.classes) * bool(data.ordered)).tolist()
+        if has_votes
+        else [],
         "left_out": {why: len(names) for why, names in labels.left_out.items()},
         "merged": labels.merged,
     }
@@ -53,9 +58,9 @@ def label_facts(data: Data, labels: Labels | Cohort, rows: Any) -> dict[str, Any
 def _data(cohort: Cohort) -> DataFacts:
     how, train = cohort.preparation, cohort.train
     return DataFacts(
-        **label_facts(cohort.data, cohort, cohort.inside.index),
+        **label_facts(cohort.data, cohort, cohort.read.index),
         has_given_split=bool(cohort.data.split),
-        sizes={split: len(cohort.part(split)) for split in ("train", "validation", "test")},
+        sizes={split: len(getattr(cohort, split)) for split in ("train", "validation", "test")},
         training_classes={name: int((train.label == name).sum()) for name in cohort.classes},
         levels=train.groupby("level").size().tolist(),
         source_size=cohort.source_size,

@@ -5,7 +5,7 @@ from statistics import mode
 
 import pandas as pd
 
-from easyfirst.analysis import classes, fairness
+from easyfirst.analysis import classes, fairness, truth
 from easyfirst.analysis import performance as own
 from easyfirst.analysis.comparisons import HELPS, read
 from easyfirst.analysis.estimates import Estimate, in_percent, in_points, percent
@@ -16,7 +16,7 @@ from easyfirst.report import description, findings, wording
 from easyfirst.report.answers import answers
 from easyfirst.report.markup import SHORT, Exhibits, joined, paragraphs
 
-MOST_DRAWN, MOST_SITES = 4, 20
+MOST_DRAWN, MOST_SITES, MOST_READERS = 4, 20, 10
 
 
 def _indexed(rows: list[list[object]], columns: list[str]) -> pd.DataFrame:
@@ -161,6 +161,30 @@ def _beside_readers(study: Finished, exhibits: Exhibits) -> str:
     return exhibits.table(table, caption)
 
 
+def _against_the_truth(study: Finished, exhibits: Exhibits) -> str:
+    if not len(found := study.file(truth.FILE)):
+        return ""
+    metric, data = truth.for_answers(study.metric), study.facts.data
+    label = "The label" if data.has_given_labels or not data.has_votes else "The readers' majority"
+    label = label.replace("majority", "median") if metric.ordered else label
+    busiest = found[found.images.rank(method="first", ascending=False) <= MOST_READERS + 1]
+    rows = [
+        [label if at == 0 and who == truth.LABEL else who, images, in_percent(*limits)]
+        for at, who, _, images, *limits in busiest.itertuples()
+    ]
+    for arm in _alike(study):
+        scores = study.own_scores(arm, "test")
+        figures = in_percent(*own.estimate(scores, metric.name).limits)
+        rows.append([capital(study.title(arm)), len(scores.images), figures])
+    table = pd.DataFrame(rows, columns=["who", "images", metric.words]).set_index("who")
+    note = "Each is scored on the images for which it gave a class, so the images differ."
+    note += " These are the busiest readers, and `truth.csv` has them all." * (
+        len(busiest) < len(found)
+    )
+    caption = "The labels, the readers and the models against the truth, with 95% intervals."
+    return exhibits.table(table, caption, note)
+
+
 def _curves(study: Finished, exhibits: Exhibits) -> str:
     from easyfirst.show.curves import roc  # seaborn is slow to import
 
@@ -175,7 +199,11 @@ def _curves(study: Finished, exhibits: Exhibits) -> str:
 
 
 def performance(study: Finished, exhibits: Exhibits) -> str:
-    parts = (_overall, _by_class, _by_site, _beside_readers, _curves) if study.main_arms else ()
+    parts = (
+        (_overall, _by_class, _by_site, _against_the_truth, _beside_readers, _curves)
+        if study.main_arms
+        else ()
+    )
     return "".join(part(study, exhibits) for part in parts)
 
 

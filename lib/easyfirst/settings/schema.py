@@ -191,11 +191,22 @@ class Data(Section):
         return self
 
     @model_validator(mode="after")
-    def _has_one_way_to_order_its_classes(self) -> Self:
+    def _grades_and_truth_stand_alone(self) -> Self:
         if self.ordered and (self.normal or self.finding or self.positive):
             raise ValueError(
                 "`ordered` makes the classes grades. Remove `normal`, `finding` and `positive`"
             )
+        others = (
+            self.label,
+            self.vote,
+            self.reference,
+            self.difficulty,
+            self.group,
+            self.site,
+            self.split,
+        )
+        if self.truth and self.truth.casefold() in (str(each).casefold() for each in others):
+            raise ValueError("`truth` is only tested against, so no other key may read its column")
         if isinstance(self.ordered, list) and len({*map(str.casefold, self.ordered)}) < max(
             2, len(self.ordered)
         ):

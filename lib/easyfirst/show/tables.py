@@ -136,14 +136,16 @@ def pairwise_agreement(cohort: Cohort) -> pd.DataFrame:
     """Wei et al.'s Table 2, or a row a reader when there are too many for a matrix."""
     if readers.shown_votes(cohort).shape[1] > MOST_READERS_SHOWN:
         return reader_votes(cohort)
-    agreement = 100 * readers.between_readers(cohort, cohort.table.index)[0]
+    agreement = 100 * readers.between_readers(cohort, cohort.counts.index)[0]
     agreement = agreement.rename_axis(readers.rater(cohort))
     above = np.triu(np.ones(agreement.shape, dtype=bool), 1)
     return agreement.map(lambda value: spread([value], 1)).where(above, "").iloc[:-1, 1:]
 
 
 def count_statistics(cohort: Cohort, rows: pd.Index, published: Sequence[str]) -> pd.DataFrame:
-    ours = readers.from_counts(cohort.counts.loc[rows]).rename_axis("measure")
+    ours = readers.from_counts(cohort.counts.loc[rows], readers.grades_of(cohort)).rename_axis(
+        "measure"
+    )
     return pd.DataFrame({"this data": ours, "Wei et al., on MHIST": list(published)})
 
 

@@ -28,8 +28,8 @@ class CohortRecord:
     @classmethod
     def of(cls, cohort: Cohort) -> "CohortRecord":
         table, test = cohort.table, cohort.test
-        table = table.assign(row=table.index, group=pd.factorize(cohort.patients)[0])
-        rows = table[table.split.isin(["validation", "test", "external"])]
+        rows = pd.concat([cohort.validation, test, cohort.external]).sort_index()
+        rows = rows.assign(row=rows.index, group=cohort.group_numbers)
         names = ("row", "split", "target", "level", "group", "site")
         return cls(
             list(cohort.classes),

@@ -42,6 +42,8 @@ class DataFacts(_Record):
     simulated: bool = False
     slots: bool = False
     has_given_labels: bool = False
+    truth: str = ""  # its column
+    tied: int = 0
     has_votes: bool = False
     readers: list[int] = []  # the fewest and the most of an internal image
     agreement: list[float | None] = []  # in pairs, with the majority, and Fleiss' kappa

@@ -11,7 +11,7 @@ from typing import Any
 
 import pandas as pd
 
-from easyfirst.data.cohort import Cohort
+from easyfirst.data.cohort import COLUMNS, Cohort
 from easyfirst.errors import ModelError
 from easyfirst.files import PACKAGE, digest, file_hash
 from easyfirst.settings import Network, Section, Settings
@@ -97,13 +97,20 @@ def root_key(cohort: Cohort, settings: Settings, seed: int) -> str:
 
 
 def data_parts(cohorts: Sequence[Cohort]) -> tuple[list[str], list[str]]:
-    data = [(each.pixel_digest, each.own_table.to_csv(), each.counts.to_csv()) for each in cohorts]
+    data = [
+        (each.pixel_digest, each.own_table.to_csv(), each.own_counts.to_csv()) for each in cohorts
+    ]
     external = [each.external_digest for each in cohorts if each.external_digest]
     return [part for parts in data for part in parts], external
 
 
 def data_key(cohorts: Sequence[Cohort]) -> str:
-    return digest(data_parts(cohorts))
+    tied = [
+        (each.unlabelled_digest, each.unlabelled.filter(COLUMNS).to_csv(), each.counts.to_csv())
+        for each in cohorts
+        if each.unlabelled_digest
+    ]
+    return digest(data_parts(cohorts), *tied)
 
 
 def arms_key(cohorts: Sequence[Cohort], settings: Settings) -> str:
@@ -133,6 +140,11 @@ def arm_settings(settings: Settings) -> dict[str, Any]:
 def external_key(stage: str, external_digest: str, chosen_by: Sequence[str] = ()) -> str:
     """Names a stage's predictions for the external images, which no stage's own key covers."""
     return digest(stage, "external", external_digest, *chosen_by)
+
+
+def unscored_key(stage: str, cohort: Cohort, chosen_by: Sequence[str]) -> str:
+    """Names its predictions for the images that count only in the comparison with readers."""
+    return digest(stage, "unscored", cohort.unscored.index.tolist(), cohort.later_digest, chosen_by)
 
 
 def history_key(stages: Sequence[str]) -> str:

@@ -243,7 +243,9 @@ class Earlier(NamedTuple):
 
 def _reasons(now: Settings, old: Settings, today: Cohort, stored: Cohort) -> list[str]:
     network, before = now.network, old.network
-    has_other_pixels = today.pixel_file and not np.array_equal(today.pixels, stored.pixels)
+    has_other_pixels = today.pixel_file and not np.array_equal(
+        today.pixels[: today.labelled], stored.pixels
+    )
     is_turned = not network.frozen and now.training.augment != old.training.augment
     changes = {
         "grey images are no longer turned upside down": is_turned,

@@ -26,7 +26,7 @@ RESULTS, SETTINGS = "results.csv", "settings.yaml"
 NAMES = [RESULTS, SETTINGS, "report.html", "methods.md", "provenance.json", "split.csv"]
 NAMES += ["verdict.csv", "verdict.txt", "answers.json", "comparisons.csv", "predictions.csv.gz"]
 NAMES += ["performance.csv", "picks.csv", "readers.csv", "conditions.csv", "hard-cases.csv"]
-NAMES += ["tuning.csv"]
+NAMES += ["tuning.csv", "truth.csv"]
 
 
 @dataclass

@@ -133,8 +133,13 @@ def own_cohort(given: Cohort | None, usual: Cohort) -> Cohort:
         raise UserError("A cohort keeps the study's features. Give others in `data.features`.")
     if cohort.pixels is not usual.pixels and cohort.features is None:
         hashes = [square_hash(square.tobytes()) for square in cohort.pixels]
-        cohort = replace(cohort, **pixel_digests(hashes, cohort.pixels.shape, cohort.internal))
-    elif not table.image.equals(usual.table.image.reindex(table.index)):
+        cohort = replace(
+            cohort,
+            **pixel_digests(
+                hashes, cohort.pixels.shape, cohort.internal, cohort.labelled, cohort.data
+            ),
+        )
+    elif not table.image.equals(usual.rows.image.reindex(table.index)):
         raise UserError(
             "A cohort's row numbers say which pixels are whose, and these have changed."
             " Keep the index of `study.cohort.table`."

@@ -84,10 +84,10 @@ class Chain:
             np.unique(np.concatenate([p.rows for p in plans[: at + 1]])) for at in range(len(plans))
         ]
         self.seen = list(map(digest, so_far))
-        is_label = np.eye(len(arm.cohort.classes), dtype=bool)
-        self.relabelled = any(
-            plan.targets[~is_label[arm.cohort.table.target[plan.rows]]].any() for plan in plans
-        )
+        classes = len(arm.cohort.classes)
+        is_label = np.eye(classes + 1, classes, dtype=bool)  # the last row is for no label
+        labels = arm.cohort.rows.target
+        self.relabelled = any(plan.targets[~is_label[labels[plan.rows]]].any() for plan in plans)
         # Plans are large, so they are held only until the stages are trained.
         self.plans = [] if store.predictions(self.keys[-1]).exists() else plans
 
@@ -116,7 +116,9 @@ class Chain:
 
     def _key(self, at: int, plan: Plan, code: dict[str, str]) -> str:
         parent = self.keys[at - 1] if at else self._root
-        return digest(parent, *plan, code) if code else digest(parent, *plan)
+        cohort = self.arm.cohort
+        tied = [cohort.unlabelled_digest] if plan.rows.max() >= cohort.labelled else []
+        return digest(parent, *plan, *([code] if code else []), *tied)
 
     def to_keep(self, at: int) -> tuple[Epochs, set[int]]:
         """The epochs whose weights a stage must leave, and those that may well be useful."""

@@ -48,7 +48,7 @@ def cached_encoder(network: Model) -> Encoder:
 
 
 def features_file(cohort: Cohort, network: Model) -> Path:
-    images = digest(cohort.pixel_digest, cohort.external_digest)
+    images = digest(cohort.pixel_digest, cohort.later_digest)
     return encoder_folder(identify(network)) / "studies" / f"{images}.safetensors"
 
 

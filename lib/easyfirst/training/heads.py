@@ -53,9 +53,7 @@ class HeadTrainer:
         self.cohort, self.training = cohort, settings.training
         self._threads, network = settings.hardware.threads, settings.network
         encoder = encoder_folder(identify(network))
-        key = digest(
-            encoder, cohort.pixel_digest, cohort.external_digest, cohort.train.index.tolist()
-        )
+        key = digest(encoder, cohort.pixel_digest, cohort.later_digest, cohort.train.index.tolist())
         self._data = _standardised[key] = _standardised.get(key) or Standardised(cohort, settings)
         self.facts = self._data.facts | {"device": "CPU", "numpy": np.__version__}
         sizes = [self._data.inputs.shape[1], *filter(None, [network.hidden]), len(cohort.classes)]

@@ -16,7 +16,7 @@ from filelock import Timeout
 from easyfirst.errors import UserError
 from easyfirst.progress import Progress
 from easyfirst.store.job import Job
-from easyfirst.store.keys import external_key, metric_part
+from easyfirst.store.keys import external_key, metric_part, unscored_key
 from easyfirst.store.stages import Store
 from easyfirst.training import loop
 from easyfirst.training.arm import Arm
@@ -124,13 +124,23 @@ class Queue:
                     external_key(key, external, metric_part(chain.arm.settings)),
                     partial(self._external, chain, at),
                 )
+        self._predict_unscored(chain)
         chain.plans = []
         done(chain)
+
+    def _predict_unscored(self, chain: Chain) -> None:
+        """From the weights that were kept anyway, so that it trains nothing."""
+        arm, rows = chain.arm, chain.arm.cohort.unscored.index.to_numpy()
+        for at, key in enumerate(chain.keys if len(rows) and not arm.cohort.condition else []):
+            name = unscored_key(key, arm.cohort, metric_part(arm.settings))
+            if self._store.recall(name) is None and (kept := chain.stored(at, None, verify=True)):
+                self._store.note(name, self._trainer(arm).predict(rows, kept[0]))
 
     def _external(self, chain: Chain, at: int) -> np.ndarray:
         """The held-out model's predictions for every external image, whatever its label."""
         cohort, (weights,) = chain.arm.cohort, self.weights(chain, at, None)
-        return self._trainer(chain.arm).predict(np.arange(cohort.internal, cohort.stored), weights)
+        end = cohort.stored if cohort.data.truth else cohort.labelled
+        return self._trainer(chain.arm).predict(np.arange(cohort.internal, end), weights)
 
     def _wait_for(self, need: Need) -> list[Path]:
         if (paths := need.stored()) is None:

@@ -86,7 +86,7 @@ class Roster:
     def trainer(self, arm: Arm) -> Trainer | HeadTrainer:
         if not self._may_train:
             raise NotTrainedError("This run would have to be trained first.")
-        key = digest(root_key(arm.cohort, arm.settings, 0), arm.cohort.external_digest)
+        key = digest(root_key(arm.cohort, arm.settings, 0), arm.cohort.later_digest)
         if key not in self._trainers and arm.settings.network.frozen:
             self._trainers[key] = HeadTrainer(arm.cohort, arm.settings)
         elif key not in self._trainers:

@@ -56,11 +56,18 @@ def row_hashes(path: Path, size: int) -> list[str]:
         return [square_hash(row) for row in iter(lambda: file.read(size), b"")]
 
 
-def pixel_digests(hashes: list[str], shape: tuple[int, ...], internal: int) -> dict[str, Any]:
-    """A cohort's two hashes. The external images come last, and stay out of the first."""
+def pixel_digests(
+    hashes: list[str], shape: tuple[int, ...], internal: int, labelled: int, data: Data
+) -> dict[str, Any]:
+    """A cohort's hashes: of the internal images, the external ones, and those with no label.
+
+    Under a truth, any of the last may be an external one that is tested.
+    """
+    external = hashes[internal : None if data.truth and data.external else labelled]
     return {
         "pixel_digest": digest(hashes[:internal], (internal, *shape[1:])),
-        "external_digest": digest(hashes[internal:], shape[1:]) if hashes[internal:] else "",
+        "external_digest": digest(external, shape[1:]) if external else "",
+        "unlabelled_digest": digest(hashes[labelled:], shape[1:]) if hashes[labelled:] else "",
     }
 
 

@@ -6,7 +6,7 @@ from dataclasses import dataclass
 import numpy as np
 import pandas as pd
 
-from easyfirst.data.tables import shapes
+from easyfirst.data.tables import grades, shapes
 from easyfirst.data.tables.answers import (
     IF_A_CLASS,
     against,
@@ -23,6 +23,7 @@ from easyfirst.data.tables.rows import (
     TableRows,
     blank_or_unsure,
 )
+from easyfirst.data.tables.sheet import columns_in
 from easyfirst.data.tables.text import (
     each,
     line_for,
@@ -33,17 +34,19 @@ from easyfirst.data.tables.text import (
     plain_form,
     usual_spellings,
 )
+from easyfirst.data.tables.truth import read_truth
 from easyfirst.data.tables.votes import Ballots
 from easyfirst.errors import UserError, listing, quoted, suggest
 
 MAX_CLASSES = 1000
 TIED = "tied votes and no reference label"
+NO_ANSWER = "no label and no vote for a class"
 UNDECIDED = "no one subtype"  # the readers agree that it is abnormal, and are split on how
 
 
 @dataclass
 class Labels:
-    table: pd.DataFrame  # a row an image that has a label, in order of name
+    table: pd.DataFrame  # a row an image, in order of name. One with no label has a tie or a truth
     others: pd.DataFrame  # the table's other columns
     classes: list[str]
     counts: pd.DataFrame  # images by answers, classes first
@@ -72,7 +75,7 @@ class _Classes:
     def __init__(self, rows: TableRows, ballots: Ballots) -> None:
         self._rows, data = rows, rows.data
         self.spelling, self.merged = dict(ballots.spelling), dict[str, str]()
-        if not (data.classes or data.normal or rows.as_stored):
+        if not (data.classes or data.normal or isinstance(data.ordered, list) or rows.as_stored):
             answers = pd.concat([ballots.votes, ballots.labels])
             if found := shapes.scores(answers, {*map(plain_form, data.abstain), *LIKELY_BLANKS}):
                 raise UserError(*rows.problems, *found)  # all else would follow from it
@@ -81,16 +84,25 @@ class _Classes:
         self.allowed = set(self.spelling) - set(map(plain_form, data.abstain))
         if data.classes:
             self.allowed = set(self._known("classes", data.classes, set(self.spelling)))
+        self.grades: list[str] = []
+        if data.ordered:
+            self.grades = grades.in_order(self.allowed, self.spelling, data)
+            listed = data.ordered if isinstance(data.ordered, list) else []
+            self.spelling = {plain_form(name): name for name in listed} | self.spelling
+        voted = set(ballots.votes.answer.unique()) | {
+            *([] if ballots.counts is None else ballots.counts)
+        }
+        rows.decisions += grades.undecided_order(voted & self.allowed, data)
         normal = [data.normal] if isinstance(data.normal, str) else data.normal or []
         self.normal = self._known("normal", normal, self.allowed)
         others = sorted(self.allowed - set(self.normal))
         unlisted = [] if data.classes else [self.spelling[name] for name in others]
         kinds = {text for name in normal for text in kinds_of(name, unlisted)}
         if doubtful := sorted(kinds | set(filter(may_be_normal, unlisted if normal else []))):
-            listed = json.dumps([*normal, *doubtful], ensure_ascii=False)
+            line = json.dumps([*normal, *doubtful], ensure_ascii=False)
             rows.decisions.append(
                 f"{quoted(doubtful)} would count as abnormal, in spite of the name. For kinds of"
-                f" normal, write `normal: {listed}`. Respell any other with `data.rename`."
+                f" normal, write `normal: {line}`. Respell any other with `data.rename`."
             )
         if self.normal and others and len(self.allowed) > 2:
             name = data.positive or ("abnormal" if others[1:] else self.spelling[others[0]])
@@ -120,6 +132,8 @@ class _Classes:
 
     def in_order(self, labels: set[str]) -> list[str]:
         """The normal class first, and of two the positive one last."""
+        if self.grades:
+            return self.grades
         classes, positive = sorted(labels, key=natural), self._rows.data.positive
         if finding := self._rows.data.finding:
             return sorted(classes, key=lambda name: name == plain_form(finding))
@@ -130,6 +144,15 @@ class _Classes:
         if len(ranks) == 2 and ranks[1] > ranks[0] and not (self.normal or self._rows.as_stored):
             return classes[::-1]
         return sorted(classes, key=lambda name: name not in self.normal)
+
+
+def _stays_with_no_label(
+    rows: TableRows, images: pd.DataFrame, why: pd.Series, truth: pd.Series
+) -> pd.Series:
+    """A truth can be tested on. A tie counts for the readers, if it has a file and a group."""
+    is_usable = ~images.index.str.startswith("/") & (not rows.as_stored)
+    is_usable &= images.group.notna() if rows.data.group else True
+    return ((why == TIED) & is_usable) | (why.isin([TIED, NO_ANSWER]) & truth.notna())
 
 
 def settle(rows: TableRows) -> Labels:
@@ -148,16 +171,23 @@ def settle(rows: TableRows) -> Labels:
         findings = ballots.counted()
         cast = findings = findings.assign(side=each(findings.answer, lambda a: merged.get(a, a)))
 
-    voted = _majority(cast[cast.answer.isin(classes.allowed)], "side").reindex(images.index)
-    label = _majority(given, "side").reindex(images.index).fillna(voted)
+    definite = cast[cast.answer.isin(classes.allowed)]
+    voted = (
+        grades.medians(definite, classes.grades) if classes.grades else _majority(definite, "side")
+    )
+    label = _majority(given, "side").reindex(images.index).fillna(voted.reindex(images.index))
     reasons = {
-        "no label and no vote for a class": label.isna(),
+        NO_ANSWER: label.isna(),
         TIED: label == "",
         "a label that is not a class": images.index.isin(
             set(given.file[~given.answer.isin(classes.allowed)])
         ),
     }
     why = pd.Series(np.select(list(reasons.values()), list(reasons), ""), images.index)
+    order = classes.in_order(set(label[why == ""]))
+    truth = read_truth(rows, order, merged).reindex(images.index)
+    stays = _stays_with_no_label(rows, images, why, truth)
+    label, why = label.mask(stays, ""), why.mask(stays, "")
     left_out = {
         str(reason): list(own) for reason, own in images.image.groupby(why, sort=False) if reason
     }
@@ -171,10 +201,9 @@ def settle(rows: TableRows) -> Labels:
         subtype = (
             _majority(evidence, "answer")
             .reindex(label.index)
-            .mask(label == classes.normal[0], label)
+            .mask(label.isin([classes.normal[0], ""]), label)
         )
-    order = classes.in_order(set(label))
-    _review(rows, ballots, classes, order, findings, len(left_out.get(TIED, [])))
+    _review(rows, ballots, classes, order, findings)
 
     names = [spelling[answer] for answer in order]
     cast = cast[cast.file.isin(set(kept.index))].assign(
@@ -191,12 +220,18 @@ def settle(rows: TableRows) -> Labels:
         {
             **{name: kept[name].tolist() for name in ("image", "source", "row")},
             "file": kept.index.tolist(),
-            "label": [spelling[answer] for answer in label],
+            "label": [spelling[answer] if answer else "" for answer in label],
             "subtype": [spelling.get(answer, UNDECIDED) for answer in subtype],
             **_facts(rows, kept, subtype),
         }
     )
-    taken = [*ballots.columns, *filter(None, (rows.data.counts or {}).values())]
+    if rows.data.truth:
+        table["truth"] = [spelling.get(answer, "") for answer in truth[kept.index]]
+    taken = [
+        *ballots.columns,
+        *columns_in(rows.data.truth),
+        *filter(None, (rows.data.counts or {}).values()),
+    ]
 
     def numbered(frame: pd.DataFrame) -> pd.DataFrame:
         return frame.reset_index(drop=True).rename_axis(columns=None)
@@ -221,18 +256,11 @@ def _review(
     classes: _Classes,
     order: list[str],
     cast: pd.DataFrame,
-    ties: int,
 ) -> None:
     data, title, problems, spelling = rows.data, rows.title, rows.problems, classes.spelling
     if len(order) < 2:
         found = listing([spelling[name] for name in order]) or "none"
         problems.append(f"{title}: a study needs two classes or more, and the labels give {found}.")
-    voters = cast.drop_duplicates(cast.columns.intersection(["file", "reader", "side"]))
-    if ties and not data.label and voters.groupby("file")["count"].sum().max() == 2:
-        problems.append(
-            f"{title}: with two readers each disagreement is a tie, so {ties} images, all the hard"
-            " ones, have no label. Add a column with a reference label and name it in `data.label`."
-        )
     unvoted = [spelling[name] for name in order if name not in set(cast.side.unique())]
     if len(cast) and len(unvoted) == len(order) > 0:
         problems.append(
@@ -240,6 +268,7 @@ def _review(
             " Spell the labels as the votes are spelt."
         )
     declared = {*map(plain_form, [*(data.classes or []), *data.abstain]), *classes.normal}
+    declared |= set(order) if isinstance(data.ordered, list) else set()
     declared |= {plain_form(name) for name in (data.positive, data.finding) if name}
     totals, labels = cast.groupby("answer")["count"].sum(), set(ballots.labels.answer.unique())
     every = totals.add(ballots.labels.answer.value_counts(), fill_value=0)
@@ -272,7 +301,7 @@ def _review(
                 f"'{spelt}' gets {totals[answer]} of the votes but is never a label, so it is not a"
                 " class. Its votes count as cast, against agreement."
             )
-    if len(cast) and 0 < len(unvoted) < len(order):
+    if len(cast) and 0 < len(unvoted) < len(order) and not classes.grades:
         said = f"No reader votes for {listing(unvoted)}"
         if others:
             rows.decisions.append(

@@ -79,7 +79,7 @@ class TableRows:
         self.data, self.problems, self.notes = data, problems, list[str]()
         self.as_stored, self.decisions = as_stored, [] if as_stored else problems
         self.blank = {"", *map(plain_form, data.missing)}
-        keys = ("image", "annotator", "vote", "label", *FACTS)
+        keys = ("image", "annotator", "vote", "label", *FACTS, "truth")
         self.roles = {name: key for key in keys for name in columns_in(getattr(data, key))}
         self.roles |= dict.fromkeys(filter(None, (data.counts or {}).values()), "counts")
         needed = list(dict.fromkeys([*self.roles, *data.only]))

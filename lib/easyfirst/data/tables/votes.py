@@ -79,7 +79,10 @@ class Ballots:
             # A senior reader's column may be the label too, and is then named like the others.
             likes = {re.sub(r"\d+", "0", name) for name in found if name not in roles}
             for name in found:
-                if "*" not in wanted or name not in roles or re.sub(r"\d+", "0", name) in likes:
+                if roles.get(name) == "truth":
+                    if "*" not in wanted:
+                        raise UserError(f"'{name}' is the truth, so it cannot be in `data.votes`.")
+                elif "*" not in wanted or name not in roles or re.sub(r"\d+", "0", name) in likes:
                     columns.append(name)
                 elif name not in table.data.votes:  # type: ignore[operator]
                     table.notes.append(
