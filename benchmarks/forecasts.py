@@ -15,7 +15,7 @@ from scipy.stats import norm
 from easyfirst.analysis.comparisons import compare_scores
 from easyfirst.analysis.confidence import AFTER_PICKING
 from easyfirst.analysis.finished import Finished
-from easyfirst.analysis.performance import USUAL, at_least_wilsons
+from easyfirst.analysis.performance import at_least_wilsons
 from easyfirst.analysis.planning import Forecast
 from easyfirst.evaluation.metric import METRICS
 from easyfirst.evaluation.metrics import auc, decide
@@ -122,11 +122,18 @@ def of_patients(metric, folds, seeds, external, rng, ill=100, separation=1.4, pa
     skill, noise = rng.normal(separation, 0.15, (seeds, folds)), 0.4
     scores = skill[..., None] * labels + shared + rng.normal(0, noise, (seeds, folds, len(patient)))
     spread = 0.7**2 + 0.5**2 + noise**2
-    truth = ndtr(separation / (2 * spread + 0.15**2) ** 0.5)
-    if metric == "sensitivity":
-        truth = ndtr(separation / 2 / (spread + 0.15**2) ** 0.5)
-    if metric == "specificity":
-        truth = ndtr(separation / 2 / spread**0.5)
+    found, cleared = (ndtr(separation / 2 / each**0.5) for each in (spread + 0.15**2, spread))
+    share = ill / patients
+    right = share * found + (1 - share) * cleared
+    called = share * found + (1 - share) * (1 - cleared)
+    truth = {
+        "auc": ndtr(separation / (2 * spread + 0.15**2) ** 0.5),
+        "sensitivity": found,
+        "specificity": cleared,
+        "accuracy": right,
+        "balanced_accuracy": (found + cleared) / 2,
+        "kappa": 1 - (1 - right) / (share * (1 - called) + (1 - share) * called),
+    }[metric]
     images = pd.DataFrame({"target": labels, "group": patient})
     both = np.stack([-scores, scores], axis=-1)
     return own_interval_of(metric, images, both, separation / 2, external), truth
@@ -151,6 +158,9 @@ def of_slides(metric, folds, seeds, external, rng, classes=2, uneven=False, sepa
         "auc": 0.5 + (ndtr(lead / 2**0.5) - 0.5) * (1 - odd - odd / (classes - 1)),
         "sensitivity": sensitivity,
         "specificity": 1 - (1 - sensitivity) / (classes - 1),
+        "accuracy": sensitivity,
+        "balanced_accuracy": sensitivity,
+        "kappa": 1 - (1 - sensitivity) / (1 - 1 / classes),
     }
     images = pd.DataFrame({"target": slide // slides, "group": slide})
     return own_interval_of(metric, images, scores, None, external), truth[metric]
@@ -175,10 +185,7 @@ def coverage(repeats=500):
         "slides, a weak model": partial(of_slides, separation=1.5),
     }
     rows = {
-        (name, words): {
-            metric: held(case, metric, design, repeats, rng)
-            for metric in (each.name for each in USUAL)
-        }
+        (name, words): {metric: held(case, metric, design, repeats, rng) for metric in METRICS}
         for name, design in designs.items()
         for words, case in cases.items()
     }

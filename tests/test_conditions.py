@@ -10,6 +10,7 @@ from easyfirst import Stage, Study
 from easyfirst.analysis import verdict
 from easyfirst.analysis.condition_results import _trade, arm_name, compare, readings
 from easyfirst.conditions import least_share, under
+from easyfirst.evaluation.metric import AUC
 from easyfirst.scheduling import easiest_first, paced
 from easyfirst.settings import Condition
 from easyfirst.show.condition_plots import gains
@@ -105,7 +106,7 @@ def test_one_readers_vote_is_the_label_and_an_unsure_one_drops_the_image(cohort)
 @pytest.mark.parametrize("shape", SHAPES)
 def test_every_vote_that_was_asked_for_is_charged(tmp_path, shape):
     study = Study(opened(tmp_path, shape))
-    images = np.mean([len(each.train) for each in study.cohorts])
+    images = np.mean([len(each.train) + len(each.undecided) for each in study.cohorts])
     assert readings(study, Condition(readers=1)) == images
     assert readings(study, Condition(readers=2, wrong_labels=0.4)) == 2 * images
     assert readings(study, Condition(wrong_labels=0.4)) == readings(study, Condition(readers=5))
@@ -182,7 +183,7 @@ def test_the_trade_is_between_the_furthest_shares_of_about_the_same_cost():
 
 def test_the_costs_of_conditions_are_drawn_on_one_scale():
     table = pd.read_csv(ROOT / "outputs" / "mitoses-readers" / "conditions.csv")
-    figure = gains(table.assign(condition=table.index), {"vanilla": "plain training"})
+    figure = gains(table.assign(condition=table.index), {"vanilla": "plain training"}, AUC)
     ((bottom, top),) = {axes.get_ylim() for axes in figure.axes}
     assert len(figure.axes) > 1 and bottom < 100 * table.low.min() < 100 * table.high.max() < top
 

@@ -55,6 +55,7 @@ def test_words_keep_their_listed_order_and_a_grade_that_no_image_has(tmp_path):
     ("spell", "keys", "message"),
     [
         (np.asarray, {}, "4 numbers. If they are grades, add `ordered: true`"),
+        (np.asarray, {"ordered": [0, 3, 1, 2]}, "out of order"),
         (WORDS.take, {"ordered": True}, "no natural order"),
         (WORDS.take, {"ordered": WORDS[:3]}, "lacks 'severe'"),
         (WORDS.take, {"ordered": WORDS, "normal": "none"}, "Remove `normal`"),

@@ -105,7 +105,8 @@ def test_a_forecast_of_the_study_as_it_is_is_its_own_interval(folds, seeds):
         forecast = Forecast.of(found)
         assert forecast.half_width(seeds, found.groups) == pytest.approx(found.reach)
         widths = [forecast.half_width(count, found.groups) for count in (5, 10, 100)]
-        assert widths[0] > widths[1] > widths[2] > forecast.floor
+        # On one split, five seeds and ten are alike if all the spread is the test images' noise.
+        assert widths[0] + 1e-12 > widths[1] > widths[2] > forecast.floor
 
 
 def test_a_cautious_figure_is_never_below_the_usual_one():

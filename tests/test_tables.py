@@ -146,17 +146,17 @@ def test_na_as_a_missing_vote_is_not_guessed(read, table):
     assert read(table, missing=["NA"]).table.agreement[0] == 1
 
 
-def test_a_tie_is_left_out_unless_there_is_a_reference_label(read, table):
+def test_a_tie_has_no_label_unless_there_is_a_reference_label(read, table):
     table.loc[1, READERS] = ["bénin", "bénin", "malin", "malin"]
-    assert read(table).left_out == {"tied votes and no reference label": ["scan001.png"]}
+    assert read(table).unlabelled.image.tolist() == ["scan001.png"]
     table["senior"] = ["", "malin", *[""] * 46]
     settled = read(table, label="senior").table
     assert (len(settled), settled.label[1], settled.agreement[1]) == (48, "malin", 0.5)
 
 
-def test_two_readers_need_a_reference_label(read, table):
-    with pytest.raises(UserError, match=r"two readers.*data\.label"):
-        read(table, votes=READERS[:2])
+def test_two_readers_label_what_they_agree_on(read, table):
+    agreed = (table[READERS[0]] == table[READERS[1]]).sum()
+    assert len(read(table, votes=READERS[:2]).table) == agreed < 48
     assert len(read(table, votes=READERS[:2], label="label").table) == 48
 
 

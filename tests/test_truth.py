@@ -9,6 +9,7 @@ from sklearn.metrics import balanced_accuracy_score, cohen_kappa_score, roc_auc_
 
 from easyfirst import Stage, Study, judge
 from easyfirst.analysis import hard_cases
+from easyfirst.analysis.needs import has
 from easyfirst.conditions import under
 from easyfirst.errors import UserError
 from tiny import easyfirst, make_study_file, save_noise, trained
@@ -90,6 +91,7 @@ def test_the_report_sets_readers_majority_and_model_against_the_truth(tmp_path):
     table, features = data()
     study = run(table, features, tmp_path, truth="biopsy", private=False, folds=2)
     report, found = study.report().read_text(), pd.read_csv(tmp_path / "truth.csv").set_index("who")
+    assert set(found.split) == {"test"}
     assert found.value["r2"] == pytest.approx(balanced_accuracy_score(table.biopsy, table.r2))
     decided = table[~is_tied(table)]
     majority = decided.filter(regex=r"^r\d").mode(axis=1)[0]
@@ -112,6 +114,34 @@ def test_the_report_sets_readers_majority_and_model_against_the_truth(tmp_path):
     )
     for name in ("truth.csv", "performance.csv", "readers.csv"):
         assert (tmp_path / "j" / name).read_text() == (tmp_path / name).read_text()
+
+
+def test_the_readers_are_scored_on_the_images_that_the_model_is(tmp_path):
+    table, features = data()
+    study = run(table, features, tmp_path, truth="biopsy", site="site", external=["far"])
+    page, said = study.report().read_text(), by_image(study)
+    found = pd.read_csv(tmp_path / "truth.csv").set_index(["who", "split"]).loc["Reader 1"]
+    assert found.images.sum() == len(table)
+    for split in ("test", "external"):
+        own = table[table.image.isin(said.image[said.split == split])]
+        assert found.value[split] == pytest.approx(balanced_accuracy_score(own.biopsy, own.r0))
+    assert f"{100 * found.value['test']:.1f}" in page
+
+
+def test_a_truth_may_be_renamed_and_one_that_is_swapped_is_refused(tmp_path):
+    table, features = data()
+    spelt = table.replace({"biopsy": {"malignant": "cancer"}})
+    study = opened(spelt, features, tmp_path, truth="biopsy", rename={"cancer": "malignant"})
+    assert not any("rename" in note for note in study.cohort.notes)
+    table["biopsy"] = CLASSES[1 * (table.biopsy == "benign")]
+    with pytest.raises(UserError, match="far below chance"):
+        opened(table, features, tmp_path, truth="biopsy")
+
+
+def test_methods_that_would_equal_plain_training_do_not_apply_to_two_readers(tmp_path):
+    for readers in (2, 3):
+        study = opened(*data(readers=readers), tmp_path)
+        assert has(study, "votes") and has(study, "disputed labels") == (readers == 3)
 
 
 def test_the_truth_is_never_a_vote_a_label_or_a_feature(tmp_path):

@@ -256,7 +256,7 @@ def refuse_other_metrics(of: Mapping[str, Metric]) -> None:
         each = [f"{n} by {own.words}{' of grades' * own.ordered}" for n, own in of.items()]
         raise UserError(
             f"These studies are judged by different metrics: {in_a_sentence(each)}. Run them with"
-            " one `metric`, which trains nothing that is stored."
+            " the same `metric` and `data.ordered`."
         )
 
 

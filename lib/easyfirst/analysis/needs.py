@@ -21,6 +21,10 @@ def _needs(study: Study) -> dict[str, tuple[object, str]]:
     conditions = settings.conditions or [Condition()]
     return {
         "votes": (cohort.has_votes, "no image has two readers' votes"),
+        "disputed labels": (
+            cohort.inside.agreement.min() < 1,
+            "no image with a label has a vote against it",
+        ),
         "named readers": (
             cohort.votes is not None and cohort.has_votes,
             "the table does not say who cast each vote",

@@ -9,7 +9,7 @@ from easyfirst.analysis import performance
 from easyfirst.evaluation.metric import BalancedAccuracy, Metric
 from easyfirst.evaluation.predictions import Scores
 
-FILE, COLUMNS = "truth.csv", ["who", "metric", "images", "value", "low", "high"]
+FILE, COLUMNS = "truth.csv", ["who", "split", "metric", "images", "value", "low", "high"]
 LABEL = "the label"
 
 
@@ -34,8 +34,17 @@ def _figures(
 def against_the_truth(
     rows: pd.DataFrame, votes: pd.DataFrame | None, classes: list[str], metric: Metric
 ) -> pd.DataFrame:
-    """Each on all of the `rows` that have a truth and a definite answer of theirs."""
-    answers = [(LABEL, rows.label), *([] if votes is None else votes.loc[rows.index].items())]
-    metric = for_answers(metric)
-    found = ([who, metric.name, *_figures(rows, own, classes, metric)] for who, own in answers)
+    """Each on the `rows` that have a truth and a definite answer of theirs.
+
+    The rows whose `split` is neither test nor external count as `train`.
+    """
+    metric, found = for_answers(metric), []
+    splits = rows.split.where(rows.split.isin(["test", "external"]), "train")
+    for split in ("test", "external", "train"):
+        own = rows[splits == split]
+        answers = [(LABEL, own.label), *([] if votes is None else votes.loc[own.index].items())]
+        found += [
+            [who, split, metric.name, *_figures(own, said, classes, metric)]
+            for who, said in (answers if len(own) else [])
+        ]
     return pd.DataFrame(found, columns=COLUMNS).query("images > 0")

@@ -54,8 +54,9 @@ def no_curriculum(cohort: Cohort) -> str:
         return ""
     if not cohort.has_votes:
         return ONE_LEVEL.format(why="no image has more than one reader")
-    unanimous = cohort.train.agreement.min() == 1
-    return ONE_LEVEL.format(why="the readers always agree" if unanimous else "there is one level")
+    if cohort.train.agreement.min() == 1:
+        return ONE_LEVEL.format(why="the readers agree on every training image with a label")
+    return ONE_LEVEL.format(why="there is one level")
 
 
 def _idle_keys(cohort: Cohort) -> list[str]:

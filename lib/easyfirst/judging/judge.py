@@ -233,7 +233,8 @@ def judge_with(
         if votes is not None and (settings.private or study.data.slots):
             word = "Slot" if study.data.slots else "Reader"
             votes = votes.set_axis([f"{word} {k + 1}" for k in range(votes.shape[1])], axis=1)
-        beside = truth.against_the_truth(labels.table, votes, labels.classes, finished.metric)
+        images = labels.table.assign(split=every.groupby("row").split.first())
+        beside = truth.against_the_truth(images, votes, labels.classes, finished.metric)
         files[truth.FILE] = frame_csv(beside)
     rated = finished.scores if table is every else replace(finished, table=every).scores
     if labels.votes is not None and recorded.data.has_votes:

@@ -59,6 +59,7 @@ def write_report(study: Study, contents: dict[str, str], keeps_readers: bool = F
         _compare_with_readers(study, finished)
     if (cohort := study.cohort).data.truth:
         rows = cohort.rows.assign(patient=cohort.group_numbers)
+        rows.loc[cohort.rated.index, "split"] = "test"  # in some fold
         votes = None if cohort.votes is None else readers.shown_votes(cohort)
         found = truth.against_the_truth(rows, votes, cohort.classes, finished.metric)
         study.write(truth.FILE, frame_csv(found))

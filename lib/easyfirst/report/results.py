@@ -164,20 +164,24 @@ def _beside_readers(study: Finished, exhibits: Exhibits) -> str:
 def _against_the_truth(study: Finished, exhibits: Exhibits) -> str:
     if not len(found := study.file(truth.FILE)):
         return ""
+    is_tested = (found.split == "test").any()
+    found = found[found.split == ("test" if is_tested else "train")]
     metric, data = truth.for_answers(study.metric), study.facts.data
     label = "The label" if data.has_given_labels or not data.has_votes else "The readers' majority"
     label = label.replace("majority", "median") if metric.ordered else label
     busiest = found[found.images.rank(method="first", ascending=False) <= MOST_READERS + 1]
     rows = [
-        [label if at == 0 and who == truth.LABEL else who, images, in_percent(*limits)]
-        for at, who, _, images, *limits in busiest.itertuples()
+        [label if who == truth.LABEL else who, images, in_percent(*limits)]
+        for who, _, _, images, *limits in busiest.itertuples(index=False)
     ]
     for arm in _alike(study):
         scores = study.own_scores(arm, "test")
         figures = in_percent(*own.estimate(scores, metric.name).limits)
         rows.append([capital(study.title(arm)), len(scores.images), figures])
     table = pd.DataFrame(rows, columns=["who", "images", metric.words]).set_index("who")
-    note = "Each is scored on the images for which it gave a class, so the images differ."
+    note = "Each is scored on the test images for which it gave a class."
+    if not is_tested:
+        note = "No reader labelled a test image, so only the models are scored on those."
     note += " These are the busiest readers, and `truth.csv` has them all." * (
         len(busiest) < len(found)
     )

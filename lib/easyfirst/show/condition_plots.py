@@ -9,6 +9,7 @@ from matplotlib.figure import Figure
 
 from easyfirst.analysis.condition_results import KEYS, STUDY
 from easyfirst.errors import capital
+from easyfirst.evaluation.metric import Metric
 from easyfirst.settings import Condition
 from easyfirst.show.theme import COLOURS, GREY, canvas, legend_beside, palette
 
@@ -18,10 +19,6 @@ AXES = {
     "wrong_labels": "Share of planted wrong labels",
     "epochs": "Epochs",
 }
-
-
-def _words(table: pd.DataFrame) -> str:
-    return capital(table.row.iloc[0].comparison.metric.words)
 
 
 def _panels(table: pd.DataFrame) -> Iterator[tuple[str, str, pd.DataFrame]]:
@@ -40,7 +37,7 @@ def _panels(table: pd.DataFrame) -> Iterator[tuple[str, str, pd.DataFrame]]:
             yield key, title, rows
 
 
-def gains(table: pd.DataFrame, titles: Mapping[str, str]) -> Figure:
+def gains(table: pd.DataFrame, titles: Mapping[str, str], metric: Metric) -> Figure:
     """Each arm minus plain training. A panel with no other arm has what the condition costs."""
     panels = list(_panels(table[table.against.isin(["vanilla", STUDY])]))
     figure, every = canvas(len(panels), 1, (6.5, 0.5 + 2.5 * len(panels)))
@@ -61,7 +58,9 @@ def gains(table: pd.DataFrame, titles: Mapping[str, str]) -> Figure:
         axes.set_xticks(range(len(levels)), [f"{level:g}" for level in levels])
         against = "the full study" if is_cost else "plain training"
         axes.set(
-            title=title, xlabel=AXES[key], ylabel=f"{_words(table)} points, against\n{against}"
+            title=title,
+            xlabel=AXES[key],
+            ylabel=f"{capital(metric.words)} points, against\n{against}",
         )
         axes.set_xlim(-0.5, len(levels) - 0.5)
         legend_beside(axes)
@@ -73,7 +72,7 @@ def gains(table: pd.DataFrame, titles: Mapping[str, str]) -> Figure:
     return figure
 
 
-def by_readings(table: pd.DataFrame, readings: float, value: float) -> Figure:
+def by_readings(table: pd.DataFrame, readings: float, value: float, metric: Metric) -> Figure:
     """Plain training in each condition that only saves readings, beside the full study's."""
     rows = table[(table.against == STUDY) & table.epochs.isna() & ~(table.wrong_labels > 0)]
     rows = rows[rows.share.notna() | rows.readers.notna()]
@@ -86,7 +85,9 @@ def by_readings(table: pd.DataFrame, readings: float, value: float) -> Figure:
         )
         axes.vlines(row.readings, 100 * (value + row.low), 100 * (value + row.high), color=shade)
     axes.set(
-        xlabel="Readings of the training images", ylabel=f"{_words(table)} (%)", xlim=(0, None)
+        xlabel="Readings of the training images",
+        ylabel=f"{capital(metric.words)} (%)",
+        xlim=(0, None),
     )
     legend_beside(axes)
     return figure

@@ -73,6 +73,8 @@ class Answers:
 
     def review(self, table: TableRows) -> None:
         problems, notes = table.problems, table.notes
+        for cell in table.filled(self._data.truth).unique() if self._data.truth else []:
+            self.in_cell(cell)  # a new name may be for the truth alone
         if unused := [old for old in self._data.rename if plain_form(old) not in self._renamed]:
             notes.append(f"`data.rename` has {listing(unused)}, which is no answer in the table.")
         if not (finding := self._data.finding):

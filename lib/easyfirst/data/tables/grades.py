@@ -8,7 +8,7 @@ import pandas as pd
 
 from easyfirst.data.tables.rows import LIKELY_BLANKS
 from easyfirst.data.tables.text import natural, number, plain_form
-from easyfirst.errors import UserError, quoted
+from easyfirst.errors import UserError, listing, quoted
 from easyfirst.settings import Data
 
 
@@ -33,14 +33,17 @@ def in_order(answers: Collection[str], spelling: dict[str, str], data: Data) -> 
                 f"`data.ordered` lacks {quoted(others)}. List each grade there, a word for 'cannot"
                 " tell' in `data.abstain`, and a blank in `data.missing`."
             )
+        listed = [value for value in map(number, grades) if value is not None]
+        if listed not in (sorted(listed), sorted(listed, reverse=True)):
+            raise UserError(f"`data.ordered` has its numbers out of order: {listing(grades)}.")
         return grades
     if None not in (values := {answer: number(answer) for answer in answers}).values():
         return sorted(answers, key=lambda answer: values[answer] or 0)
     if len({re.sub(r"\d+", "0", answer) for answer in answers}) > 1:
-        listed = ", ".join(spelling[each] for each in sorted(answers, key=natural))
+        named = quoted([spelling[each] for each in sorted(answers, key=natural)])
         raise UserError(
-            "These answers have no natural order. Put them in order from the lowest, as in"
-            f" `ordered: [{listed}]`."
+            f"The answers {named} have no natural order. List them in yours, as in `ordered:"
+            " [LOWEST, NEXT, HIGHEST]`."
         )
     return sorted(answers, key=natural)
 

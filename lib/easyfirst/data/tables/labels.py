@@ -34,7 +34,7 @@ from easyfirst.data.tables.text import (
     plain_form,
     usual_spellings,
 )
-from easyfirst.data.tables.truth import read_truth
+from easyfirst.data.tables.truth import read_truth, swapped
 from easyfirst.data.tables.votes import Ballots
 from easyfirst.errors import UserError, listing, quoted, suggest
 
@@ -186,6 +186,7 @@ def settle(rows: TableRows) -> Labels:
     why = pd.Series(np.select(list(reasons.values()), list(reasons), ""), images.index)
     order = classes.in_order(set(label[why == ""]))
     truth = read_truth(rows, order, merged).reindex(images.index)
+    rows.decisions += swapped(truth, label, rows.data.truth)
     stays = _stays_with_no_label(rows, images, why, truth)
     label, why = label.mask(stays, ""), why.mask(stays, "")
     left_out = {

@@ -2,6 +2,7 @@
 
 from collections.abc import Collection, Mapping
 
+import numpy as np
 import pandas as pd
 
 from easyfirst.data.tables.answers import Answers
@@ -42,3 +43,18 @@ def read_truth(rows: TableRows, classes: Collection[str], merged: Mapping[str, s
     )
     known = stated[stated.side.isin(classes)].drop_duplicates("file")
     return known.set_index("file").side.astype(object)
+
+
+def swapped(truth: pd.Series, label: pd.Series, column: str | None) -> list[str]:
+    """What to decide, if the labels agree with the truth far less often than chance would."""
+    both = truth.notna() & (label.fillna("") != "")
+    truth, label = truth[both], label[both]
+    agreed = (truth == label).sum()
+    by_chance = (truth.value_counts(normalize=True) * label.value_counts(normalize=True)).sum()
+    if agreed >= len(truth) * by_chance - 4 * np.sqrt(len(truth) * by_chance * (1 - by_chance)):
+        return []
+    return [
+        f"The truth in '{column}' equals the label for {agreed:,} of {len(truth):,} images, far"
+        " below chance. If its classes are swapped, correct the column. If it is filled in only"
+        " where the readers were wrong, fill in the rest."
+    ]
