@@ -195,16 +195,17 @@ def with_metric(metric, classes, seeds, repeats, folds=1, patients=200, skew=1.0
     shares = skew ** np.arange(classes) / (skew ** np.arange(classes)).sum()
     grades = np.arange(classes)
     near = -np.abs(np.subtract.outer(grades, grades)) if metric.ordered else np.eye(classes)
+    everyone = round(1.3 * patients)  # the rest are for validation
     for _ in range(repeats):
-        patient = np.repeat(np.arange(patients + 60), 2)
-        targets = rng.choice(classes, patients + 60, p=shares)[patient]
-        shared, tested = rng.normal(0, 0.8, (patients + 60, classes))[patient], patient < patients
+        patient = np.repeat(np.arange(everyone), 2)
+        targets = rng.choice(classes, everyone, p=shares)[patient]
+        shared, tested = rng.normal(0, 0.8, (everyone, classes))[patient], patient < patients
         images = pd.DataFrame({"target": targets, "group": patient, "fold": patient % folds})[
             tested
         ]
         arms = []
         for _ in range(2):
-            own = shared + rng.normal(0, quirk, (patients + 60, classes))[patient] + np.log(shares)
+            own = shared + rng.normal(0, quirk, (everyone, classes))[patient] + np.log(shares)
             said, named = {}, {}
             for seed in range(seeds):
                 skill = rng.normal(1.4, 0.1, folds)[patient % folds, None]
@@ -223,6 +224,7 @@ def with_metric(metric, classes, seeds, repeats, folds=1, patients=200, skew=1.0
 
 
 def metrics():
+    designs = [(1, 3), (1, 5), (1, 10), (5, 3)]
     cases = {
         "accuracy, 2 classes": (Accuracy(), 2, 1.0),
         "accuracy, 5 uneven": (Accuracy(), 5, 0.6),
@@ -235,9 +237,13 @@ def metrics():
     rates = {
         name: {
             design: with_metric(metric, classes, design[1], STUDIES, design[0], skew=skew)
-            for design in [(1, 3), (1, 5), (1, 10), (5, 3)]
+            for design in designs
         }
         for name, (metric, classes, skew) in cases.items()
+    }
+    rates["kappa, 2 uneven, 1,000 patients"] = {
+        design: with_metric(Kappa(), 2, design[1], STUDIES, design[0], 1000, 0.25)
+        for design in designs
     }
     show("200 patients, by metric, and by folds and seeds", rates)
 

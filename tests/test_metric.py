@@ -66,6 +66,10 @@ def test_equal_arms_rarely_exclude_zero(metric, classes):
     assert intervals.with_metric(metric, classes, 3, 250, skew=0.6) <= 0.06
 
 
+def test_a_threshold_that_all_seeds_share_gives_no_false_alarms():
+    assert intervals.with_metric(Kappa(), 2, 10, 250, skew=0.25) <= 0.05
+
+
 def test_two_models_that_happen_to_answer_alike_on_a_few_images_are_not_called_equal(tmp_path):
     labels = pd.DataFrame({"image": range(40), "label": ["a", "b"] * 20})
     frames = {

@@ -116,6 +116,9 @@ def evidence_from(
         for seed in range(seeds):
             figures[:, seed, k], influences = measure(seed, k, rows)
             parts[seed] += np.bincount(patient[rows], scale * influences, parts.shape[1]) / count
+    if seeds > 1 and metric.rests_on_a_threshold(targets):
+        # Other patients chose it. Under folds, each has its own, so more of that luck shows.
+        parts *= (3 if count == 1 else 1.5) ** 0.5
     sizes, values = _class_sizes(strata, patient, fold), figures[0] - figures[1]
     return Evidence(
         values,

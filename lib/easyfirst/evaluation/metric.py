@@ -66,6 +66,10 @@ class Metric:
         """About how far one image's answer moves it. No interval can be much surer than that."""
         return 1 / len(targets)
 
+    def rests_on_a_threshold(self, targets: np.ndarray) -> bool:
+        """Whether the validation images' luck, which every seed shares, moves it."""
+        return False
+
     def at_chance(self, targets: np.ndarray, classes: int) -> tuple[np.ndarray, np.ndarray]:
         """What the best model that sees no image says, and names. Its value is the chance level."""
         commonest = np.bincount(targets).argmax()
@@ -147,6 +151,9 @@ class BalancedAccuracy(Metric):
         sizes = np.unique(targets, return_counts=True)[1]
         return 1 / (len(sizes) * sizes.min())
 
+    def rests_on_a_threshold(self, targets: np.ndarray) -> bool:
+        return bool(targets.max() < 2)
+
 
 class Kappa(Metric):
     """Cohen's, with quadratic weights for grades."""
@@ -185,6 +192,9 @@ class Kappa(Metric):
         apart = 1 - similarity(len(shares), self.ordered)
         by_chance = shares @ apart @ shares
         return float(apart[0, 1] / (len(targets) * by_chance)) if by_chance else 0
+
+    def rests_on_a_threshold(self, targets: np.ndarray) -> bool:
+        return bool(targets.max() < 2 and not self.ordered)
 
 
 class Sensitivity(Metric):
