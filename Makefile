@@ -40,7 +40,7 @@ lab: env
 ONLY ?= notebooks/*.ipynb
 notebooks: env
 	scratch=$$(mktemp -d) && trap 'rm -r "$$scratch"' EXIT && \
-	PATH="$(CURDIR)/$(BIN):$$PATH" EASYFIRST_OUTPUTS="$$scratch" \
+	PATH="$(CURDIR)/$(BIN):$$PATH" EASYFIRST_OUTPUTS="$$scratch" EASYFIRST_CACHE="$$scratch/cache" \
 	jupyter nbconvert --execute --inplace --ExecutePreprocessor.record_timing=False $(ONLY)
 
 figure: env

@@ -43,7 +43,7 @@ def in_order(answers: Collection[str], spelling: dict[str, str], data: Data) -> 
         named = quoted([spelling[each] for each in sorted(answers, key=natural)])
         raise UserError(
             f"The answers {named} have no natural order. List them in yours, as in `ordered:"
-            " [LOWEST, NEXT, HIGHEST]`."
+            " [LOWEST, NEXT, HIGHEST]`. One that means a blank belongs in `data.missing`."
         )
     return sorted(answers, key=natural)
 
