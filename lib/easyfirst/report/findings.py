@@ -182,7 +182,7 @@ def kappas_in_short(table: pd.DataFrame, title: wording.Titles, slots: bool) -> 
     for (split, reading), own in table.assign(r=readings).groupby(["split", "r"], sort=False):
         first, *rest = map(title, own.arm)
         gap, low, high = own.iloc[0][["difference", "low", "high"]]
-        like = f" On these images, so it is for {in_a_sentence(rest)}." if rest else ""
+        like = f" On the {split} images, so it is for {in_a_sentence(rest)}." if rest else ""
         said.append(
             f"On the {split} images, the model from {first} {reading} {_readers(slots)}: a"
             f" difference in kappa of {kappa_gap(gap, low, high, '95% interval ')}.{like}"
